@@ -1,0 +1,36 @@
+//! The checkpoint file: outside evidence of how far the log was synced.
+//!
+//! The state itself is checkpointed at the head of every segment, so start-up needs no other file.
+//! This one adds what segments cannot say of themselves: that the last group was synced, which
+//! makes damage there rot and not a torn write, and that a newest segment once existed. Any copy
+//! of it, or none, is safe.
+
+use crate::Result;
+use crate::disk::{self, Access};
+use crate::error::During;
+use crate::folder::Folder;
+use crate::segment::{self, LogId};
+
+const FILE_NAME: &str = "checkpoint";
+const MAGIC: &[u8; 8] = b"FLUMENCP";
+
+/// The end of the synced part of a log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub sequence: u64,
+    pub position: u64,
+    pub end_offset: u64,
+}
+
+pub(crate) fn write(folder: &Folder, log: LogId, mark: Mark) -> Result<()> {
+    let path = folder.path(FILE_NAME);
+    let bytes = segment::encode_block(MAGIC, log, [mark.sequence, mark.position, mark.end_offset, 0]);
+    disk::replace_file(&*folder.disk, &path, &bytes, Access::Owner).during("write", &path)
+}
+
+/// `None` if it is missing, unreadable or damaged.
+pub(crate) fn read(folder: &Folder) -> Result<Option<(LogId, Mark)>> {
+    let path = folder.path(FILE_NAME);
+    let block = segment::decode_block(MAGIC, &folder.read_head(&path).unwrap_or_default(), &path)?;
+    Ok(block.map(|(log, [sequence, position, end_offset, _])| (log, Mark { sequence, position, end_offset })))
+}

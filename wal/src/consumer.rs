@@ -1,0 +1,128 @@
+//! Hands each undelivered event to one of the consumers that compete for it.
+//!
+//! A claim lives in memory only. What is claimed and never recorded as delivered is claimed again
+//! after the next opening.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+
+use crate::commit::Commit;
+use crate::folder::Folder;
+use crate::offsets::Delivery;
+use crate::{Batch, Change, Damage, Error, Events, OffsetSet, Reader, Result, lock};
+
+/// The undelivered offsets that no consumer holds.
+pub(crate) struct Unclaimed {
+    /// All from here on,
+    fresh_from: u64,
+    /// and these below it.
+    returned: OffsetSet,
+}
+
+impl Unclaimed {
+    pub(crate) fn new(delivery: &Delivery) -> Self {
+        let (fresh_from, returned) = delivery.frontier();
+        Self { fresh_from, returned }
+    }
+
+    fn first_run(&self) -> Range<u64> {
+        self.returned.runs().next().unwrap_or(self.fresh_from..u64::MAX)
+    }
+
+    /// Takes the front of the first run, if that still begins within `offsets`.
+    fn take_within(&mut self, offsets: Range<u64>) -> Option<Range<u64>> {
+        let run = Some(self.first_run()).filter(|run| offsets.contains(&run.start))?;
+        let taken = run.start..run.end.min(offsets.end);
+        self.returned.remove(taken.clone());
+        self.fresh_from = self.fresh_from.max(taken.end);
+        Some(taken)
+    }
+
+    fn take(&mut self, offsets: &OffsetSet) {
+        let end = offsets.runs().last().map_or(0, |run| run.end).max(self.fresh_from);
+        self.returned.insert(self.fresh_from..end);
+        self.returned.subtract(offsets);
+        self.fresh_from = end;
+    }
+}
+
+/// One worker's share of delivery. Finish a claim by recording [`Change::Deliver`], or give it
+/// back with [`Consumer::release`].
+pub struct Consumer {
+    pub(crate) reader: Reader,
+    pub(crate) folder: Folder,
+    pub(crate) commit: Arc<Commit>,
+    pub(crate) unclaimed: Arc<Mutex<Unclaimed>>,
+}
+
+impl Consumer {
+    /// Claims the oldest unclaimed events, up to the end of their frame. `None` if there are none.
+    ///
+    /// Events that are damaged or missing are written off with [`Self::write_off`] and returned as
+    /// [`Error::Damaged`], once. The next call goes on after them.
+    pub fn claim(&mut self) -> Result<Option<Events<'_>>> {
+        let claimed = loop {
+            let start = lock(&self.unclaimed).first_run().start;
+            self.reader.seek(start);
+            // The read happens outside the lock, so another consumer may win these events.
+            let damage = match self.reader.peek() {
+                Ok(None) => return Ok(None),
+                Ok(Some(end)) => match lock(&self.unclaimed).take_within(start..end) {
+                    Some(claimed) => break claimed,
+                    None => continue,
+                },
+                Err(Error::Damaged(damage)) => damage,
+                Err(Error::Expired { wanted, oldest }) if wanted < oldest => {
+                    Damage { path: self.folder.dir.clone(), bytes: 0..0, offsets: wanted..oldest }
+                }
+                Err(error) => return Err(error),
+            };
+            let Some(offsets) = lock(&self.unclaimed).take_within(damage.offsets.clone()) else { continue };
+            let damage = Damage { offsets, ..damage };
+            self.write_off(&damage).inspect_err(|_| self.release(&damage.offsets.clone().into()))?;
+            return Err(Error::Damaged(damage));
+        };
+        lock(&self.commit.synced).claimed_to = claimed.end;
+        self.reader.seek(claimed.start);
+        self.reader.read_before(claimed.end)
+    }
+
+    /// Claims these offsets without reading them, as a worker does that is resuming its work.
+    pub fn reserve(&self, offsets: &OffsetSet) {
+        lock(&self.unclaimed).take(offsets);
+    }
+
+    /// Gives claimed offsets back, for any consumer to claim again.
+    pub fn release(&self, offsets: &OffsetSet) {
+        if !offsets.is_empty() {
+            lock(&self.unclaimed).returned.merge(offsets);
+            let watchers = lock(&self.commit.synced).take_watchers();
+            watchers.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Keeps a copy of damaged bytes in the log's `damaged` folder, and ends the wait for their events.
+    pub fn write_off(&self, damage: &Damage) -> Result<()> {
+        if !damage.bytes.is_empty() {
+            self.folder.set_aside(&damage.path, damage.bytes.clone())?;
+        }
+        self.commit.append(&Batch::new(), &[Change::Deliver(damage.offsets.clone().into())]).map(drop)
+    }
+
+    /// Wakes `waker` once, when there may be events to claim: at once, if there are some now.
+    pub fn wake_when_ready(&self, waker: &Waker) {
+        let mut synced = lock(&self.commit.synced);
+        if lock(&self.unclaimed).first_run().start < synced.mark.end_offset {
+            drop(synced);
+            waker.wake_by_ref();
+        } else {
+            synced.watch(waker);
+        }
+    }
+
+    /// Frees the buffers, for when the consumer will be idle.
+    pub fn shrink(&mut self) {
+        self.reader.shrink();
+    }
+}

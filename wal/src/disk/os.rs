@@ -1,0 +1,173 @@
+//! The operating system's file system.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::{CWD, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::{Access, BLOCK_BYTES, Disk, File, Space};
+
+/// The real disk. Aligned transfers use direct I/O where the file system has it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct OsDisk;
+
+impl Access {
+    fn mode(self, widest: u32) -> u32 {
+        match self {
+            Self::Owner => widest & 0o700,
+            Self::Shared => widest,
+        }
+    }
+}
+
+impl Disk for OsDisk {
+    fn create(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        OsFile::open(path, OpenOptions::new().write(true).create_new(true).mode(access.mode(0o666)))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        OsFile::open(path, &mut OpenOptions::new())
+    }
+
+    fn edit(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        OsFile::open(path, OpenOptions::new().write(true))
+    }
+
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        Ok(fs::metadata(path)?.len())
+    }
+
+    fn replace(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+            // NFS, and kernels before 3.15, cannot check and rename in one step.
+            Err(Errno::INVAL | Errno::NOSYS) if fs::exists(to)? => Err(io::ErrorKind::AlreadyExists.into()),
+            Err(Errno::INVAL | Errno::NOSYS) => fs::rename(from, to),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn create_dir(&self, path: &Path, access: Access) -> io::Result<()> {
+        DirBuilder::new().mode(access.mode(0o777)).create(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        match rustix::fs::fsync(fs::File::open(dir)?) {
+            // Read-only and some network file systems have no such operation, and nothing to sync.
+            Err(Errno::INVAL | Errno::ROFS) => Ok(()),
+            synced => Ok(synced?),
+        }
+    }
+
+    fn lock(&self, dir: &Path) -> io::Result<Option<Box<dyn Any + Send + Sync>>> {
+        // The folder itself, because a lock file could be deleted from under its holder.
+        let folder = fs::File::open(dir)?;
+        match folder.try_lock() {
+            Ok(()) => Ok(Some(Box::new(FolderLock(folder)))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(dir)?;
+        Ok(Space {
+            total_bytes: stats.f_blocks * stats.f_frsize,
+            free_bytes: stats.f_bavail * stats.f_frsize,
+        })
+    }
+}
+
+struct FolderLock(fs::File);
+
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that another thread has just forked shares the lock.
+        let _ = self.0.unlock();
+    }
+}
+
+/// A file that switches direct I/O on for aligned transfers, and off for the others.
+struct OsFile {
+    file: fs::File,
+    is_direct: bool,
+    can_be_direct: bool,
+}
+
+impl OsFile {
+    fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(Self { file: options.read(true).open(path)?, is_direct: false, can_be_direct: true }))
+    }
+
+    /// Runs one transfer. A file system without direct I/O says so with `EINVAL`.
+    fn transfer<T>(
+        &mut self,
+        is_aligned: bool,
+        mut call: impl FnMut(&fs::File) -> io::Result<T>,
+    ) -> io::Result<T> {
+        if is_aligned && self.can_be_direct {
+            match self.set_direct(true).and_then(|()| call(&self.file)) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => self.can_be_direct = false,
+                done => return done,
+            }
+        }
+        self.set_direct(false)?;
+        call(&self.file)
+    }
+
+    fn set_direct(&mut self, direct: bool) -> io::Result<()> {
+        if direct != self.is_direct {
+            rustix::fs::fcntl_setfl(&self.file, if direct { OFlags::DIRECT } else { OFlags::empty() })?;
+            self.is_direct = direct;
+        }
+        Ok(())
+    }
+}
+
+fn is_aligned(bytes: &[u8], position: u64) -> bool {
+    (bytes.as_ptr().addr() | bytes.len() | position as usize).is_multiple_of(BLOCK_BYTES)
+}
+
+impl File for OsFile {
+    fn read_at(&mut self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            let (rest, position) = (&mut buffer[filled..], position + filled as u64);
+            match self.transfer(is_aligned(rest, position), |file| file.read_at(rest, position)) {
+                Ok(0) => break,
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&mut self, bytes: &[u8], position: u64) -> io::Result<()> {
+        self.transfer(is_aligned(bytes, position), |file| file.write_all_at(bytes, position))
+    }
+
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}

@@ -1,0 +1,109 @@
+//! A log's folder on its disk.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::disk::{self, Access, Disk, File};
+use crate::error::During;
+use crate::segment::{self, LogId, Name};
+use crate::{Result, checkpoint};
+
+/// Holds copies of torn and damaged bytes. Nothing here is ever deleted.
+const SET_ASIDE_DIR: &str = "damaged";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Folder {
+    pub disk: Arc<dyn Disk>,
+    pub dir: PathBuf,
+}
+
+impl Folder {
+    pub(crate) fn path(&self, name: impl Display) -> PathBuf {
+        self.dir.join(name.to_string())
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(&self.dir).during("sync", &self.dir)
+    }
+
+    pub(crate) fn remove(&self, name: impl Display) -> Result<()> {
+        let path = self.path(name);
+        disk::ignore_missing(self.disk.remove(&path)).during("remove", &path)
+    }
+
+    /// Creates a file that is to be renamed once it is synced, in place of any earlier attempt.
+    pub(crate) fn create_draft(&self, name: &str) -> Result<Box<dyn File>> {
+        self.remove(name)?;
+        let path = self.path(name);
+        self.disk.create(&path, Access::Owner).during("create", &path)
+    }
+
+    /// Gives a synced draft its name, durably.
+    pub(crate) fn publish_draft(&self, draft: &str, name: Name) -> Result<()> {
+        let path = self.path(draft);
+        self.disk.replace(&path, &self.path(name)).during("rename", &path)?;
+        self.sync()
+    }
+
+    /// The segments, oldest first. A crash while packing leaves both forms; this lists the packed one.
+    pub(crate) fn segments(&self) -> Result<Vec<Name>> {
+        let mut names = self.segment_files()?;
+        names.dedup_by(|later, kept| {
+            let is_twin = later.sequence == kept.sequence;
+            if is_twin {
+                *kept = *later;
+            }
+            is_twin
+        });
+        Ok(names)
+    }
+
+    pub(crate) fn segment_files(&self) -> Result<Vec<Name>> {
+        let files = self.disk.list(&self.dir).during("list", &self.dir)?;
+        let mut names: Vec<_> = files.iter().filter_map(|file| Name::parse(file.to_str()?)).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub(crate) fn read_head(&self, path: &Path) -> Result<Vec<u8>> {
+        let mut head = vec![0; segment::HEADER_BYTES];
+        let read =
+            self.disk.open(path).and_then(|mut file| file.read_at(&mut head, 0)).during("read", path)?;
+        head.truncate(read);
+        Ok(head)
+    }
+
+    /// `None` if the header is damaged.
+    pub(crate) fn segment_header(&self, name: Name) -> Result<Option<segment::Header>> {
+        let path = self.path(name);
+        segment::Header::decode(&self.read_head(&path)?, &path)
+    }
+
+    /// Which log this is, by the newest file that can say.
+    pub(crate) fn identify(&self, segments: &[Name]) -> Result<Option<LogId>> {
+        for name in segments.iter().rev() {
+            if let Some(header) = self.segment_header(*name)? {
+                return Ok(Some(header.log));
+            }
+        }
+        Ok(checkpoint::read(self)?.map(|(log, _)| log))
+    }
+
+    /// Keeps a durable copy of part of a segment, and returns its path.
+    pub(crate) fn set_aside(&self, segment: &Path, bytes: Range<u64>) -> Result<PathBuf> {
+        let mut content = vec![0; (bytes.end - bytes.start) as usize];
+        let read = self.disk.open(segment).and_then(|mut file| file.read_at(&mut content, bytes.start));
+        content.truncate(read.during("read", segment)?);
+
+        let dir = self.path(SET_ASIDE_DIR);
+        let name = segment.file_name().unwrap_or_default().display();
+        let copy = dir.join(format!("{name}.{}-{}", bytes.start, bytes.end));
+        (self.disk.ensure_dir(&dir, Access::Owner))
+            .and_then(|()| disk::replace_file(&*self.disk, &copy, &content, Access::Owner))
+            .and_then(|()| self.disk.sync_dir(&dir))
+            .during("write", &copy)?;
+        Ok(copy)
+    }
+}

@@ -1,0 +1,211 @@
+//! The log, open for writing.
+
+use std::any::Any;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use crate::commit::Commit;
+use crate::consumer::Unclaimed;
+use crate::disk::Access;
+use crate::error::During;
+use crate::folder::Folder;
+use crate::janitor::{Janitor, Signals};
+use crate::recovery::Survey;
+use crate::segment::{self, LogId};
+use crate::synced::{Listed, Synced};
+use crate::writer::Writer;
+use crate::{Ack, Batch, Change, Consumer, Error, Options, Reader, Recovery, Result, State, lock};
+
+/// A log that is open for writing. Share it between threads by reference; they share its syncs.
+///
+/// Dropping it makes all that was submitted durable, and unlocks the folder.
+pub struct Log {
+    id: LogId,
+    folder: Folder,
+    recovery: Recovery,
+    commit: Arc<Commit>,
+    unclaimed: Arc<Mutex<Unclaimed>>,
+    janitor: Arc<Mutex<Janitor>>,
+    signals: Arc<Signals>,
+    threads: Vec<JoinHandle<()>>,
+    _folder_lock: Box<dyn Any + Send + Sync>,
+}
+
+impl Log {
+    /// Opens the log in `dir`, creating it if need be, and recovers from any crash.
+    pub fn open(dir: &Path, options: Options) -> Result<Self> {
+        let folder = Folder { disk: Arc::clone(&options.disk), dir: dir.to_owned() };
+        folder.disk.ensure_dir(dir, Access::Owner).during("create", dir)?;
+        let folder_lock =
+            folder.disk.lock(dir).during("lock", dir)?.ok_or_else(|| Error::Locked(dir.to_owned()))?;
+
+        let mut header = segment::Header {
+            log: LogId(random(dir)?),
+            epoch: u64::from_le_bytes(random(dir)?),
+            sequence: 1,
+            first_offset: 0,
+            previous_latest_ms: 0,
+        };
+        let (mut recovery, mut state, mut synced) =
+            (Recovery::default(), State::default(), Synced::default());
+        if let Some(survey) = Survey::take(&folder)? {
+            recovery = survey.mend(&folder)?;
+            for &name in &survey.segments {
+                let path = folder.path(name);
+                let bytes = folder.disk.size(&path).during("measure", &path)?;
+                synced.segments.push_back(Listed {
+                    name,
+                    bytes,
+                    latest_ms: None,
+                    written_at: Instant::now(),
+                });
+            }
+            (header.log, header.sequence) = (survey.log, survey.next_sequence);
+            (header.first_offset, header.previous_latest_ms) = (survey.end_offset, survey.latest_ms);
+            state = survey.state;
+        }
+
+        // Each opening begins a segment, so that nothing is ever appended to what a crash left.
+        let unclaimed = Arc::new(Mutex::new(Unclaimed::new(&state.delivery)));
+        let commit = Arc::new(Commit::new(Writer::new(folder.clone()), header, state, synced, &options));
+        commit.flush()?;
+
+        let (signals, has_janitor) = (Arc::<Signals>::default(), options.maintain_in_background);
+        let mut janitor =
+            Janitor::new(folder.clone(), header.log, Arc::clone(&commit), options, Arc::clone(&signals));
+        janitor.start()?;
+        let mut log = Self {
+            id: header.log,
+            folder,
+            recovery,
+            commit,
+            unclaimed,
+            janitor: Arc::new(Mutex::new(janitor)),
+            signals,
+            threads: Vec::new(),
+            _folder_lock: folder_lock,
+        };
+        let commit = Arc::clone(&log.commit);
+        log.spawn("wal-commit", move || commit.run_committer())?;
+        if has_janitor {
+            let (janitor, commit, signals) = (log.janitor.clone(), log.commit.clone(), log.signals.clone());
+            log.spawn("wal-janitor", move || Janitor::run(&janitor, &commit, &signals))?;
+        }
+        Ok(log)
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        self.threads.push(thread.during("start a thread for", &self.folder.dir)?);
+        Ok(())
+    }
+
+    /// Stores a batch and its changes in one frame, and returns its offsets once that is durable.
+    pub fn append(&self, batch: &Batch<'_>, changes: &[Change]) -> Result<Range<u64>> {
+        self.commit.append(batch, changes)
+    }
+
+    /// Like [`Self::append`], but returns before the sync. It blocks only while 4 MiB are already
+    /// waiting for one.
+    pub fn submit(&self, batch: &Batch<'_>, changes: &[Change]) -> Result<Ack> {
+        self.commit.submit(batch, changes)
+    }
+
+    /// Submits changes alone. These are accepted even when the log is full.
+    pub fn record(&self, changes: &[Change]) -> Result<Ack> {
+        self.submit(&Batch::new(), changes)
+    }
+
+    /// Returns once all that was submitted so far is durable.
+    pub fn flush(&self) -> Result<()> {
+        self.commit.flush()
+    }
+
+    /// A reader at the oldest event that is kept.
+    pub fn reader(&self) -> Reader {
+        let oldest = self.offsets().start;
+        Reader::inside(self.folder.clone(), self.id, Arc::clone(&self.commit), oldest)
+    }
+
+    /// A consumer, which competes with the log's other consumers for undelivered events.
+    pub fn consumer(&self) -> Consumer {
+        let (folder, commit, unclaimed) = (self.folder.clone(), self.commit.clone(), self.unclaimed.clone());
+        Consumer { reader: self.reader(), folder, commit, unclaimed }
+    }
+
+    /// A copy of the state, with all changes that were submitted so far.
+    pub fn state(&self) -> State {
+        self.commit.inspect(|state, _| state.clone())
+    }
+
+    /// The number of submitted events that are not recorded as delivered.
+    pub fn backlog(&self) -> u64 {
+        self.commit.inspect(|state, end_offset| end_offset.saturating_sub(state.delivery.count()))
+    }
+
+    /// The offsets that can be read.
+    pub fn offsets(&self) -> Range<u64> {
+        let synced = lock(&self.commit.synced);
+        synced.segments[0].name.first_offset..synced.mark.end_offset
+    }
+
+    /// Whether a batch would be accepted now, rather than refused with [`Error::Full`].
+    pub fn has_room(&self) -> bool {
+        self.commit.has_room()
+    }
+
+    /// The backlog's share, from 0 to 1, of the space that it could have.
+    pub fn fill(&self) -> f64 {
+        f64::from_bits(self.signals.fill.load(Ordering::Relaxed))
+    }
+
+    /// Fails if the log has stopped accepting writes, and has to be opened again.
+    pub fn check(&self) -> Result<()> {
+        self.commit.check()
+    }
+
+    /// Applies retention, compresses every sealed segment and writes the checkpoint, now.
+    pub fn maintain(&self) -> Result<()> {
+        lock(&self.janitor).catch_up()
+    }
+
+    /// Which log this is.
+    pub fn id(&self) -> LogId {
+        self.id
+    }
+
+    /// Its folder.
+    pub fn dir(&self) -> &Path {
+        &self.folder.dir
+    }
+
+    /// What was found wrong when it was opened.
+    pub fn recovery(&self) -> &Recovery {
+        &self.recovery
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.signals.is_closing.store(true, Ordering::Relaxed);
+        self.commit.janitor.ring();
+        // Whoever needs to know of a failure holds an `Ack`, and the checkpoint is optional.
+        let _ = self.commit.close();
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+        if let Ok(mut janitor) = self.janitor.lock() {
+            let _ = janitor.finish();
+        }
+    }
+}
+
+fn random<const N: usize>(dir: &Path) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(std::io::Error::other).during("draw an identity for", dir)?;
+    Ok(bytes)
+}

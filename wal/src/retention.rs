@@ -1,0 +1,92 @@
+//! Removes delivered segments, and decides how much intake there is room for.
+//!
+//! Invariants:
+//! - Only the oldest segment is removed, and only when all its events are durably delivered.
+//! - Two later segments remain, so the state survives damage to either one's snapshot.
+
+use crate::commit::{Commit, now_ms};
+use crate::disk::Space;
+use crate::error::During;
+use crate::folder::Folder;
+use crate::synced::Listed;
+use crate::{Options, Result, lock};
+
+/// The bytes that the log takes, and could take.
+struct Usage {
+    space: Space,
+    used: u64,
+    retained: u64,
+    room: u64,
+}
+
+impl Usage {
+    fn measure(folder: &Folder, commit: &Commit, options: &Options) -> Result<Self> {
+        let space = folder.disk.space(&folder.dir).during("measure", &folder.dir)?;
+        let (used, retained) = lock(&commit.synced).used_and_retained_bytes();
+        let on_disk = space.free_bytes.saturating_sub(options.free_floor(space));
+        let room = options.max_bytes.map_or(on_disk, |max| on_disk.min(max.saturating_sub(used)));
+        Ok(Self { space, used, retained, room })
+    }
+
+    /// Delivered events go before intake has to stop for them.
+    fn is_short(&self, options: &Options) -> bool {
+        self.room < 2 * options.segment_limit()
+    }
+}
+
+/// Removes what should go, and lets intake use the room that is left. Returns the fill: the
+/// backlog's share of the space that it could have.
+pub(crate) fn enforce(folder: &Folder, commit: &Commit, options: &Options) -> Result<f64> {
+    loop {
+        let usage = Usage::measure(folder, commit, options)?;
+        commit.allow(usage.room);
+        if !remove_oldest(folder, commit, options, &usage)? {
+            let backlog = usage.used - usage.retained;
+            return Ok(backlog as f64 / (usage.used + usage.room).max(1) as f64);
+        }
+    }
+}
+
+/// Takes one step towards removing the oldest segment, if it should go.
+fn remove_oldest(folder: &Folder, commit: &Commit, options: &Options, usage: &Usage) -> Result<bool> {
+    let synced = lock(&commit.synced);
+    let (oldest, next) = (synced.segments[0], synced.segments.get(1).copied());
+    let (end_offset, successors) = (synced.end_offset_of(0), synced.segments.len() - 1);
+    if end_offset > synced.low_water {
+        return Ok(false);
+    }
+    // Sealing is worth it only where it frees events: empty segments would be replaced for ever.
+    let frees_events = oldest.name.first_offset < synced.low_water;
+    drop(synced);
+
+    // An empty segment that is too near the end to be removed stands for the events after it.
+    let latest_ms = match (latest_ms(folder, commit, oldest, next)?, next) {
+        (0, Some(next)) if successors < 2 => next.latest_ms.unwrap_or_default(),
+        (latest_ms, _) => latest_ms,
+    };
+    let age_ms = now_ms().saturating_sub(latest_ms);
+    let is_urgent =
+        usage.is_short(options) || i128::from(age_ms) > options.retention_time.as_millis() as i128;
+    if successors >= 2 && (is_urgent || usage.retained > options.retention_limit(usage.space)) {
+        folder.remove(oldest.name)?;
+        lock(&commit.synced).segments.pop_front();
+        // Or a later removal could outlast this one in a crash, and leave a gap.
+        folder.sync()?;
+        Ok(true)
+    } else if is_urgent && frees_events {
+        commit.seal().map(|()| true)
+    } else {
+        Ok(false)
+    }
+}
+
+/// The time of the oldest segment's latest event, which the next segment's header keeps.
+fn latest_ms(folder: &Folder, commit: &Commit, oldest: Listed, next: Option<Listed>) -> Result<i64> {
+    if let Some(known) = oldest.latest_ms {
+        return Ok(known);
+    }
+    let header = next.map(|next| folder.segment_header(next.name)).transpose()?.flatten();
+    let latest_ms = header.map_or_else(now_ms, |header| header.previous_latest_ms);
+    lock(&commit.synced).segments[0].latest_ms = Some(latest_ms);
+    Ok(latest_ms)
+}
