@@ -1,0 +1,35 @@
+//! What Flumen's sources, channels and sinks share.
+//!
+//! A component declares its keys once, with [`settings!`]. Parsing, the warnings about unknown
+//! keys and the reference page all come from that declaration.
+
+mod declare;
+mod problem;
+mod retry;
+mod section;
+mod stop;
+mod value;
+mod zone;
+
+use std::path::PathBuf;
+
+pub use declare::{Field, Key, Kind};
+pub use problem::{Place, Printable, Problem, Severity, nearest};
+pub use retry::Retry;
+pub use section::{Entry, Section};
+pub use stop::Stop;
+pub use value::{Family, Names, Seconds, Value};
+pub use zone::Zone;
+
+/// What a component may know of the process that it runs in.
+#[derive(Debug, Clone)]
+pub struct Environment {
+    /// The time zone of the agent.
+    pub zone: Zone,
+    /// The user's home folder.
+    pub home: Option<PathBuf>,
+    /// The folder given with `--conf`.
+    pub conf_dir: Option<PathBuf>,
+    /// How many files one component may keep open.
+    pub max_open_files: usize,
+}

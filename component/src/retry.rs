@@ -1,0 +1,61 @@
+//! The one retry policy: for ever, with growing pauses, and few words about it.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use crate::Printable;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+/// An outage is reported when it begins, and again this often.
+const REMINDER: Duration = Duration::from_secs(600);
+
+/// Paces the attempts at one thing, and reports its outages.
+#[derive(Debug, Default)]
+pub struct Retry(Option<Outage>);
+
+#[derive(Debug)]
+struct Outage {
+    since: Instant,
+    reported_at: Instant,
+    pause: Duration,
+    next_attempt: Instant,
+}
+
+impl Retry {
+    /// Notes that an attempt at `subject` failed.
+    pub fn failed(&mut self, subject: impl Display, cause: impl Display) {
+        let now = Instant::now();
+        if self.0.as_ref().is_none_or(|outage| now - outage.reported_at >= REMINDER) {
+            tracing::warn!(
+                "{}",
+                Printable(format_args!("{subject} is stalled and will keep trying: {cause:#}"))
+            );
+            self.0.iter_mut().for_each(|outage| outage.reported_at = now);
+        }
+        let fresh = Outage { since: now, reported_at: now, pause: FIRST_PAUSE, next_attempt: now };
+        let outage = self.0.get_or_insert(fresh);
+        // Jitter keeps a fleet that lost one server from coming back to it in step.
+        outage.next_attempt = now + outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);
+    }
+
+    /// Notes that `subject` works.
+    pub fn succeeded(&mut self, subject: impl Display) {
+        if let Some(outage) = self.0.take() {
+            let seconds = outage.since.elapsed().as_secs_f64();
+            tracing::info!("{}", Printable(format_args!("{subject} has recovered after {seconds:.1} s")));
+        }
+    }
+
+    /// When the next attempt may be made, if that is not yet.
+    pub fn resting_until(&self) -> Option<Instant> {
+        self.0.as_ref().map(|outage| outage.next_attempt).filter(|next| *next > Instant::now())
+    }
+
+    /// Whether the last attempt failed.
+    pub fn is_failing(&self) -> bool {
+        self.0.is_some()
+    }
+}

@@ -1,0 +1,5 @@
+//! Prints the reference page, `docs/reference.md`.
+
+fn main() {
+    print!("{}", flumen::reference());
+}

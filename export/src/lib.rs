@@ -1,0 +1,64 @@
+//! Flumen's sinks: they claim events from a channel's log, and record when those are delivered.
+//!
+//! A sink is a type that implements [`Sink`], and a line in [`SINKS`]. [`deliver`] runs the sinks
+//! of one channel, and does the waiting, retrying and reporting for all of them.
+
+mod channel;
+mod format;
+mod leftovers;
+mod rolling;
+mod runner;
+mod sinks;
+mod store;
+mod template;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use flumen_component::Kind;
+use flumen_wal::Events;
+
+pub use channel::{Channel, Tally};
+pub use runner::{Ending, deliver};
+
+/// Every type of sink.
+pub const SINKS: &[Kind<Box<dyn Sink>>] =
+    &[sinks::hdfs::KIND, sinks::file_roll::KIND, sinks::logger::KIND, sinks::null::KIND];
+
+/// What the channel has for a sink at the moment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// More events are waiting.
+    Busy,
+    /// None are waiting.
+    Idle,
+    /// Deliver all that is held, now: the log is filling up, or no more will come.
+    Flush,
+    /// The agent is stopping. Finish what is open, and begin nothing.
+    Stop,
+}
+
+/// A destination for events.
+///
+/// After an error from any method, [`Sink::abandon`] is called and the events that the sink holds
+/// go back to the channel. They come again, to this sink or another, after a pause.
+pub trait Sink: Send {
+    /// Where the events go, for people to read.
+    fn destination(&self) -> String;
+
+    /// Takes events. The sink holds them until it calls [`Channel::deliver`], now or later.
+    fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()>;
+
+    /// Does what is due, and returns when it next needs to be called without an event.
+    fn tend(&mut self, _pace: Pace, _channel: &mut Channel<'_>) -> Result<Option<Instant>> {
+        Ok(None)
+    }
+
+    /// Whether it can hold more events.
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// Forgets the events that it holds.
+    fn abandon(&mut self) {}
+}

@@ -1,0 +1,207 @@
+//! One bucket: the events that share a folder and a file prefix.
+//!
+//! Its uncommitted events are in its open file, or wait in the log as a set of offsets. Those in
+//! the file are always the older ones.
+
+use std::io::Write;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use flumen_component::Retry;
+use flumen_wal::{Change, Events, OffsetSet};
+
+use super::Destination;
+use super::commit::{self, Attempt, Intent};
+use super::policy::Size;
+use crate::Channel;
+use crate::store::{Upload, concerns_one_path, split};
+
+pub(super) struct Bucket {
+    attempt: Attempt,
+    is_attempt_stored: bool,
+    /// What follows the time in a final name.
+    final_tail: String,
+    last_stamp: u128,
+    file: Option<OpenFile>,
+    pub waiting: OffsetSet,
+    pub waiting_size: Size,
+    /// When its oldest uncommitted event came, and its newest.
+    pub first_event_at: Instant,
+    pub last_event_at: Instant,
+    /// How many separate runs of offsets it holds, which is what they cost in memory.
+    pub runs: usize,
+    /// In-use files that are void, and not yet removed.
+    pub strays: Vec<String>,
+    pub retry: Retry,
+}
+
+struct OpenFile {
+    upload: Box<dyn Upload>,
+    intent: Intent,
+    size: Size,
+    is_flushed: bool,
+}
+
+impl Bucket {
+    /// `stem` is the folder, a slash and the file prefix.
+    pub(super) fn new(stem: &str, destination: &Destination) -> Result<Self> {
+        let (naming, (folder, prefix)) = (&destination.naming, split(stem));
+        let final_tail = format!("{:09}{}", getrandom::u64()? % 1_000_000_000, naming.suffix);
+        let attempt = Attempt {
+            root: destination.root.clone(),
+            head: format!("{}/{}{prefix}.", folder.trim_end_matches('/'), naming.in_use_prefix),
+            tail: format!("{final_tail}{}", naming.in_use_suffix),
+        };
+        Ok(Self {
+            attempt,
+            is_attempt_stored: false,
+            final_tail,
+            last_stamp: 0,
+            file: None,
+            waiting: OffsetSet::default(),
+            waiting_size: Size::default(),
+            first_event_at: Instant::now(),
+            last_event_at: Instant::now(),
+            runs: 0,
+            strays: Vec::new(),
+            retry: Retry::default(),
+        })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub(super) fn holds_events(&self) -> bool {
+        self.is_open() || !self.waiting.is_empty()
+    }
+
+    pub(super) fn owns(&self, in_use: &str) -> bool {
+        in_use.starts_with(&self.attempt.head) && in_use.ends_with(&self.attempt.tail)
+    }
+
+    /// The change that must be durable before its first file is opened, if it has not been made.
+    pub(super) fn announcement(&mut self) -> Option<Change> {
+        (!std::mem::replace(&mut self.is_attempt_stored, true))
+            .then(|| Change::put(self.attempt.key(), &self.attempt))
+    }
+
+    /// The change that ends it, once it has no events and no strays.
+    pub(super) fn farewell(&self) -> Option<Change> {
+        self.is_attempt_stored.then(|| Change::Delete(self.attempt.key()))
+    }
+
+    pub(super) fn open(
+        &mut self,
+        stem: &str,
+        destination: &Destination,
+        channel: &Channel<'_>,
+    ) -> Result<()> {
+        self.remove_strays(destination)?;
+        if let Some(announcement) = self.announcement() {
+            channel.record_durably(&[announcement])?;
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        self.last_stamp = now.max(self.last_stamp + 1);
+        let (Attempt { root, head, tail }, stamp) = (&self.attempt, self.last_stamp);
+        let intent = Intent {
+            root: root.clone(),
+            in_use: format!("{head}{stamp}{tail}"),
+            target: format!("{stem}.{stamp}{}", self.final_tail),
+            offsets: OffsetSet::default(),
+        };
+        match destination
+            .store
+            .create(&intent.in_use)
+            .with_context(|| format!("cannot create {root}{}", intent.in_use))
+        {
+            Ok(upload) => {
+                self.file = Some(OpenFile { upload, intent, size: Size::default(), is_flushed: true })
+            }
+            Err(error) => {
+                // A refusal made nothing. After anything else, the file may be there.
+                self.strays.extend((!concerns_one_path(&error)).then_some(intent.in_use));
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes as many of `events` as the open file takes, and returns those.
+    pub(super) fn write<'a>(&mut self, events: Events<'a>, destination: &Destination) -> Result<Events<'a>> {
+        let file = self.file.as_mut().expect("the caller has opened a file");
+        let events = destination.roll.fitting(file.size, events);
+        let written = destination.format.write(events, &mut file.upload);
+        written.with_context(|| format!("cannot write {}{}", file.intent.root, file.intent.in_use))?;
+        file.intent.offsets.insert(events.offsets());
+        file.size += Size::of(events);
+        file.is_flushed = false;
+        Ok(events)
+    }
+
+    pub(super) fn is_full(&self, destination: &Destination) -> bool {
+        self.file.as_ref().is_some_and(|file| destination.roll.is_full(file.size))
+    }
+
+    pub(super) fn needs_flush(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| !file.is_flushed)
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let Some(file) = &mut self.file else { return Ok(()) };
+        file.is_flushed = true;
+        file.upload
+            .flush()
+            .with_context(|| format!("cannot write {}{}", file.intent.root, file.intent.in_use))
+    }
+
+    /// Syncs and closes the open file. One that nothing was written to is void.
+    pub(super) fn finish(&mut self) -> Result<Option<Intent>> {
+        let Some(OpenFile { upload, intent, size, .. }) = self.file.take_if(|file| file.size.events > 0)
+        else {
+            self.void();
+            return Ok(None);
+        };
+        if let Err(error) = upload.finish() {
+            let context = format!("cannot finish {}{}", intent.root, intent.in_use);
+            self.take_back(intent, size);
+            return Err(error).context(context);
+        }
+        if self.waiting.is_empty() {
+            self.runs = 0;
+        }
+        Ok(Some(intent))
+    }
+
+    /// Gives up the open file. Its events wait again.
+    pub(super) fn void(&mut self) {
+        if let Some(file) = self.file.take() {
+            self.take_back(file.intent, file.size);
+        }
+    }
+
+    fn take_back(&mut self, intent: Intent, size: Size) {
+        self.waiting.merge(&intent.offsets);
+        self.waiting_size += size;
+        self.strays.push(intent.in_use);
+    }
+
+    /// Gives up the open file and all its events.
+    pub(super) fn abandon(&mut self) {
+        self.void();
+        (self.waiting, self.waiting_size, self.runs) = Default::default();
+    }
+
+    pub(super) fn remove_strays(&mut self, destination: &Destination) -> Result<()> {
+        if !self.strays.is_empty() {
+            commit::remove(
+                &destination.root,
+                &*destination.store,
+                split(&self.attempt.head).0,
+                &self.strays,
+            )?;
+            self.strays.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The rolling writer: sorts events into buckets, and ends and commits their files, on any store.
+//!
+//! A few buckets stream into open files. The others only note offsets, and read their events back
+//! from the log when they are due. So the number of buckets costs neither buffers nor sockets, and
+//! does not make files smaller. A bucket whose folder is refused waits in the same way, alone.
+
+mod bucket;
+mod commit;
+mod policy;
+mod pool;
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use flumen_component::Retry;
+use flumen_wal::{Change, Events};
+
+use crate::format::Format;
+use crate::store::{Root, Store, concerns_one_path};
+use crate::template::Router;
+use crate::{Channel, Pace, Sink};
+use bucket::Bucket;
+pub(crate) use commit::{Attempt, Intent, publish};
+use policy::Size;
+pub(crate) use policy::{Naming, Roll};
+use pool::{Demand, Pool};
+
+/// While events keep coming, the buckets are looked over this often. Files that have ended by then
+/// share one commit.
+const REVIEW_PERIOD: Duration = Duration::from_millis(20);
+
+/// An open file that has had no event for this long writes out its buffer, and frees it.
+const FLUSH_AFTER: Duration = Duration::from_millis(250);
+
+/// Bounds the memory for offsets, here and in the log's delivery state. At half of it all buckets
+/// roll; at all of it, which takes folders that are refused, the sink takes no more.
+const MAX_RUNS: usize = 4 << 20;
+
+/// Where files go, and what they are like.
+pub(crate) struct Destination {
+    pub root: Root,
+    pub store: Arc<dyn Store>,
+    pub naming: Naming,
+    pub roll: Roll,
+    pub format: Format,
+}
+
+pub(crate) struct RollingWriter {
+    description: String,
+    router: Router,
+    buckets: HashMap<String, Bucket>,
+    /// Beyond this many buckets with events, the least recently used ones roll.
+    max_buckets: usize,
+    pool: Pool,
+    /// Committed, and not yet renamed.
+    intents: Vec<Intent>,
+    rename_retry: Retry,
+    review_at: Instant,
+    runs: usize,
+}
+
+impl RollingWriter {
+    pub(crate) fn new(
+        description: String,
+        router: Router,
+        destination: Destination,
+        max_buckets: usize,
+        max_open_files: usize,
+    ) -> Self {
+        Self {
+            description,
+            router,
+            buckets: HashMap::new(),
+            max_buckets,
+            pool: Pool::new(destination, max_open_files, max_buckets),
+            intents: Vec::new(),
+            rename_retry: Retry::default(),
+            review_at: Instant::now(),
+            runs: 0,
+        }
+    }
+
+    /// Ends the files that are due, and writes those of the waiting buckets.
+    fn roll(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<()> {
+        let (now, roll) = (Instant::now(), self.pool.destination.roll);
+        let is_forced = matches!(pace, Pace::Flush | Pace::Stop) || self.runs > MAX_RUNS / 2;
+        let mut live: Vec<_> = self.buckets.iter_mut().filter(|(_, bucket)| bucket.holds_events()).collect();
+        let surplus = live.len().saturating_sub(self.max_buckets);
+        if surplus > 0 {
+            live.select_nth_unstable_by_key(surplus, |(_, bucket)| bucket.last_event_at);
+        }
+
+        let mut behind = Vec::new();
+        for (rank, (stem, bucket)) in live.into_iter().enumerate() {
+            let deadline = roll.deadline(bucket.first_event_at, bucket.last_event_at);
+            let is_due = is_forced || rank < surplus || deadline.is_some_and(|deadline| deadline <= now);
+            if !bucket.is_open() {
+                let is_wanted = is_due || bucket.retry.is_failing() || roll.is_full(bucket.waiting_size);
+                if is_wanted && pace != Pace::Stop && bucket.retry.resting_until().is_none() {
+                    behind.push(Demand { stem, bucket, is_due });
+                }
+            } else if is_due {
+                self.pool.finish(stem, bucket)?;
+            } else if bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER {
+                self.pool.flush(stem, bucket)?;
+            }
+        }
+        self.pool.catch_up(behind, channel)
+    }
+
+    fn commit(&mut self, channel: &mut Channel<'_>) -> Result<()> {
+        let store = &*self.pool.destination.store;
+        if !self.pool.finished.is_empty() {
+            commit::intend(&self.pool.finished, store, channel)?;
+            self.intents.append(&mut self.pool.finished);
+        } else if self.intents.is_empty() || self.rename_retry.resting_until().is_some() {
+            return Ok(());
+        }
+        match publish(&mut self.intents, store, channel) {
+            Ok(()) => self.rename_retry.succeeded(&self.description),
+            Err(error) if concerns_one_path(&error) => self.rename_retry.failed(&self.description, error),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Forgets the buckets that have nothing left, and returns when another will be due.
+    fn tidy(&mut self, channel: &Channel<'_>) -> Result<Option<Instant>> {
+        for (stem, bucket) in &mut self.buckets {
+            if bucket.retry.resting_until().is_none() {
+                self.pool.remove_strays(stem, bucket)?;
+            }
+        }
+        let ended = self.buckets.extract_if(|_, bucket| !bucket.holds_events() && bucket.strays.is_empty());
+        channel.record(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<Change>>())?;
+        self.runs = self.buckets.values().map(|bucket| bucket.runs).sum();
+
+        let roll = self.pool.destination.roll;
+        let deadlines = self.buckets.values().flat_map(|bucket| match bucket.retry.resting_until() {
+            Some(until) => [Some(until), None],
+            None if bucket.retry.is_failing() && !bucket.is_open() => [Some(Instant::now()), None],
+            None => [
+                roll.deadline(bucket.first_event_at, bucket.last_event_at),
+                bucket.needs_flush().then(|| bucket.last_event_at + FLUSH_AFTER),
+            ],
+        });
+        Ok(deadlines.chain([self.rename_retry.resting_until()]).flatten().min())
+    }
+}
+
+impl Sink for RollingWriter {
+    fn destination(&self) -> String {
+        self.description.clone()
+    }
+
+    fn write(&mut self, mut events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
+        let now = Instant::now();
+        while let Some((stem, run)) = self.router.route(events) {
+            events = events.within(run.offsets().end..u64::MAX);
+            let bucket = match self.buckets.get_mut(stem) {
+                Some(bucket) => bucket,
+                None => {
+                    self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination)?)
+                }
+            };
+            if !bucket.holds_events() {
+                bucket.first_event_at = now;
+            }
+            bucket.last_event_at = now;
+            bucket.runs += 1;
+            let unwritten = self.pool.stream(stem, bucket, run, channel)?;
+            if !unwritten.offsets().is_empty() {
+                bucket.waiting.insert(unwritten.offsets());
+                bucket.waiting_size += Size::of(unwritten);
+            }
+        }
+        Ok(())
+    }
+
+    fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
+        if pace == Pace::Busy && Instant::now() < self.review_at {
+            return Ok(None);
+        }
+        self.roll(pace, channel)?;
+        self.commit(channel)?;
+        let due = self.tidy(channel)?;
+        self.review_at = Instant::now() + REVIEW_PERIOD;
+        Ok(if mem::take(&mut self.pool.is_behind) { Some(Instant::now()) } else { due })
+    }
+
+    fn has_room(&self) -> bool {
+        self.runs < MAX_RUNS
+    }
+
+    fn abandon(&mut self) {
+        self.buckets.values_mut().for_each(Bucket::abandon);
+        for file in self.pool.abandon() {
+            let owner = self.buckets.values_mut().find(|bucket| bucket.owns(&file.in_use));
+            owner.expect("a bucket outlives its uncommitted files").strays.push(file.in_use);
+        }
+        (self.runs, self.review_at) = (0, Instant::now());
+    }
+}

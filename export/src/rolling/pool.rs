@@ -1,0 +1,212 @@
+//! The bounded pool of open files: who gets one, and what a failure of one costs.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use flumen_wal::{Error, Events};
+use itertools::Itertools;
+
+use super::Destination;
+use super::bucket::Bucket;
+use super::commit::Intent;
+use super::policy::Size;
+use crate::Channel;
+use crate::store::concerns_one_path;
+
+/// Buckets that stream. As many again can be read back in one pass over the log.
+const MAX_STREAMS: usize = 32;
+
+/// Reading back yields after this long, so that files get committed and a stop is heard.
+const CATCH_UP_SLICE: Duration = Duration::from_millis(500);
+
+pub(super) struct Pool {
+    pub destination: Destination,
+    /// Complete and synced, and not yet committed.
+    pub finished: Vec<Intent>,
+    /// Set when a catch-up left buckets for the next turn.
+    pub is_behind: bool,
+    open: usize,
+    max_streams: usize,
+    max_per_pass: usize,
+}
+
+/// A waiting bucket that should be written.
+pub(super) struct Demand<'a> {
+    pub stem: &'a str,
+    pub bucket: &'a mut Bucket,
+    /// All of it, now. Otherwise only whole files, unless it can go on to stream.
+    pub is_due: bool,
+}
+
+impl Pool {
+    pub(super) fn new(destination: Destination, max_open_files: usize, max_buckets: usize) -> Self {
+        let max_streams = (max_open_files / 2).min(max_buckets).clamp(1, MAX_STREAMS);
+        Self {
+            destination,
+            finished: Vec::new(),
+            is_behind: false,
+            open: 0,
+            max_streams,
+            max_per_pass: max_streams,
+        }
+    }
+
+    /// Writes new events if their bucket has a file or can get one. Returns the rest.
+    pub(super) fn stream<'a>(
+        &mut self,
+        stem: &str,
+        bucket: &mut Bucket,
+        events: Events<'a>,
+        channel: &Channel<'_>,
+    ) -> Result<Events<'a>> {
+        let may_open = bucket.is_open() || self.open < self.max_streams;
+        self.write(stem, bucket, events, channel, |_, _| may_open)
+    }
+
+    /// Writes events, through as many files as that takes while `may_open` agrees, and returns the
+    /// rest. `may_open` is told how much has been written so far.
+    fn write<'a>(
+        &mut self,
+        stem: &str,
+        bucket: &mut Bucket,
+        mut events: Events<'a>,
+        channel: &Channel<'_>,
+        may_open: impl Fn(&Bucket, Size) -> bool,
+    ) -> Result<Events<'a>> {
+        let mut written = Size::default();
+        while !events.offsets().is_empty() && bucket.waiting.is_empty() {
+            if !bucket.is_open() && (bucket.retry.resting_until().is_some() || !may_open(bucket, written)) {
+                break;
+            }
+            let step = self.attempt(stem, bucket, |bucket, destination| {
+                if !bucket.is_open() {
+                    bucket.open(stem, destination, channel)?;
+                }
+                bucket.write(events, destination)
+            })?;
+            let Some(taken) = step else { break };
+            written += Size::of(taken);
+            events = events.within(taken.offsets().end..u64::MAX);
+            if bucket.is_full(&self.destination) {
+                self.finish(stem, bucket)?;
+                bucket.first_event_at = Instant::now();
+            }
+        }
+        Ok(events)
+    }
+
+    pub(super) fn finish(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
+        if let Some(Some(file)) = self.attempt(stem, bucket, |bucket, _| bucket.finish())? {
+            bucket.retry.succeeded(format_args!("{}{stem}", self.destination.root));
+            self.finished.push(file);
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
+        self.attempt(stem, bucket, |bucket, _| bucket.flush()).map(drop)
+    }
+
+    pub(super) fn remove_strays(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
+        self.attempt(stem, bucket, Bucket::remove_strays).map(drop)
+    }
+
+    /// Runs a step on a bucket. A failure that concerns its folder alone voids its file, rests the
+    /// bucket and gives `None`. Any other failure is the whole sink's.
+    fn attempt<T>(
+        &mut self,
+        stem: &str,
+        bucket: &mut Bucket,
+        step: impl FnOnce(&mut Bucket, &Destination) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.open -= usize::from(bucket.is_open());
+        let outcome = match step(bucket, &self.destination) {
+            Err(error) if concerns_one_path(&error) => {
+                bucket.void();
+                bucket.retry.failed(format_args!("{}{stem}", self.destination.root), error);
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        };
+        self.open += usize::from(bucket.is_open());
+        outcome
+    }
+
+    /// Reads waiting buckets back from the log, oldest first, several in each pass.
+    pub(super) fn catch_up(&mut self, mut demands: Vec<Demand<'_>>, channel: &mut Channel<'_>) -> Result<()> {
+        demands.sort_by_cached_key(|demand| demand.bucket.waiting.runs().next().map(|run| run.start));
+        let began = Instant::now();
+        for pass in demands.chunks_mut(self.max_per_pass) {
+            if began.elapsed() > CATCH_UP_SLICE {
+                self.is_behind = true;
+                break;
+            }
+            self.pass(pass, channel)?;
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, demands: &mut [Demand<'_>], channel: &mut Channel<'_>) -> Result<()> {
+        let announcements: Vec<_> =
+            demands.iter_mut().filter_map(|demand| demand.bucket.announcement()).collect();
+        if !announcements.is_empty() {
+            channel.record_durably(&announcements)?;
+        }
+        // A bucket that failed is written out in full, since only that shows whether it works again.
+        let free_streams = self.max_streams.saturating_sub(self.open);
+        let may_stream = |index: usize| index < free_streams;
+        demands.iter_mut().for_each(|demand| demand.is_due |= demand.bucket.retry.is_failing());
+
+        let sets: Vec<_> = demands.iter_mut().map(|demand| mem::take(&mut demand.bucket.waiting)).collect();
+        let runs = sets.iter().enumerate().map(|(index, set)| set.runs().map(move |run| (index, run)));
+        let (mut reader, roll) = (channel.reader(), self.destination.roll);
+        for (index, run) in runs.kmerge_by(|(_, a), (_, b)| a.start < b.start) {
+            let Demand { stem, bucket, is_due } = &mut demands[index];
+            let takes_all = *is_due || may_stream(index);
+            let mut next = run.start;
+            while next < run.end && bucket.waiting.is_empty() {
+                reader.seek(next);
+                let events = match reader.read_before(run.end) {
+                    Ok(events) => events.expect("claimed events are synced"),
+                    Err(Error::Damaged(mut damage)) => {
+                        damage.offsets.end = damage.offsets.end.min(run.end);
+                        channel.write_off(&damage)?;
+                        next = damage.offsets.end;
+                        continue;
+                    }
+                    Err(error) => return Err(error.into()),
+                };
+                let rest = self.write(stem, bucket, events, channel, |bucket, written| {
+                    let mut left = bucket.waiting_size;
+                    left -= written;
+                    takes_all || roll.is_full(left)
+                })?;
+                next = rest.offsets().start;
+                bucket.waiting_size -= Size::of(events.within(0..next));
+                if !rest.offsets().is_empty() {
+                    break;
+                }
+            }
+            if next < run.end {
+                bucket.waiting.insert(next..run.end);
+            }
+        }
+
+        for (index, Demand { stem, bucket, is_due }) in demands.iter_mut().enumerate() {
+            if bucket.waiting.is_empty() {
+                bucket.waiting_size = Size::default();
+            }
+            if *is_due || !may_stream(index) {
+                self.finish(stem, bucket)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets all files, and returns those that were finished.
+    pub(super) fn abandon(&mut self) -> Vec<Intent> {
+        self.open = 0;
+        mem::take(&mut self.finished)
+    }
+}

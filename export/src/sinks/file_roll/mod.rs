@@ -1,0 +1,222 @@
+//! The `file_roll` sink. It writes under the final name, so that `tail -f` works, and commits by
+//! recording the file's length.
+
+mod tail;
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use flumen_component::{Environment, Kind, Seconds, Section, Zone, choice, settings};
+use flumen_wal::disk::{Access, Disk, OsDisk};
+use flumen_wal::{Change, Events, OffsetSet};
+use jiff::Timestamp;
+
+use crate::format::{Format, Serializer};
+use crate::store::Appender;
+use crate::{Channel, Pace, Sink};
+pub(crate) use tail::Tail;
+
+/// The length is recorded this often, and after this many bytes, which bounds recovery's work.
+const RECORD_PERIOD: Duration = Duration::from_secs(1);
+const RECORD_BYTES: u64 = 128 << 20;
+
+choice! {
+    enum PathManager { Default = "DEFAULT", RollTime = "ROLLTIME" }
+}
+
+settings! {
+    struct Settings {
+        /// The folder. It is waited for, not created.
+        directory: PathBuf = "sink.directory",
+        /// A file ends this long after its first event. 0: one file for each run of the agent.
+        roll_interval: Seconds = "sink.rollInterval" or "30",
+        /// `DEFAULT` names files `<start in milliseconds>-<n>`, and `ROLLTIME` `<yyyyMMddHHmmss>-<n>`.
+        path_manager: PathManager = "sink.pathManager" or "DEFAULT",
+        /// Put before each name.
+        prefix: Option<String> = "sink.pathManager.prefix",
+        /// Put after each name, with a dot.
+        extension: Option<String> = "sink.pathManager.extension",
+        /// How each event is written.
+        serializer: Serializer = "sink.serializer" or "text",
+        /// Ends each event with a line feed.
+        appends_newline: bool = "sink.serializer.appendNewline" or "true",
+    }
+}
+
+pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
+    names: &["file_roll", "org.apache.flume.sink.RollingFileSink"],
+    about: "Writes local files under their final names, so that `tail -f` works. Each event is in them exactly once.",
+    keys: Settings::KEYS,
+    ignored_keys: &["sink.batchSize", "batchSize"],
+    build,
+};
+
+fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Sink>> {
+    let settings = Settings::read(section)?;
+    if !settings.directory.is_dir() {
+        section.warn(
+            "sink.directory",
+            format_args!("{:?} is not there yet; events wait until it is", settings.directory),
+        );
+    }
+    let (zone, series) = (environment.zone.clone(), Timestamp::now().as_millisecond().to_string());
+    Some(Box::new(FileRoll { settings, zone, series, number: 0, file: None, failed: None }))
+}
+
+struct FileRoll {
+    settings: Settings,
+    zone: Zone,
+    /// The time in the last name, and the number after it.
+    series: String,
+    number: u64,
+    file: Option<OpenFile>,
+    /// A file that a failure left with bytes past its recorded length.
+    failed: Option<Tail>,
+}
+
+struct OpenFile {
+    appender: Appender,
+    /// As last recorded.
+    tail: Tail,
+    unrecorded: OffsetSet,
+    opened_at: Instant,
+    recorded_at: Instant,
+}
+
+impl FileRoll {
+    fn next_path(&mut self) -> PathBuf {
+        if self.settings.path_manager == PathManager::RollTime {
+            let series =
+                Timestamp::now().to_zoned_datetime(self.zone.0.clone()).strftime("%Y%m%d%H%M%S").to_string();
+            if series != self.series {
+                (self.series, self.number) = (series, 0);
+            }
+        }
+        self.number += 1;
+        let prefix = self.settings.prefix.as_deref().unwrap_or_default();
+        let extension =
+            self.settings.extension.as_ref().map(|extension| format!(".{extension}")).unwrap_or_default();
+        self.settings.directory.join(format!("{prefix}{}-{}{extension}", self.series, self.number))
+    }
+
+    fn open(&mut self, channel: &mut Channel<'_>) -> Result<OpenFile> {
+        let format =
+            Format { serializer: self.settings.serializer, appends_newline: self.settings.appends_newline };
+        let directory = self.settings.directory.clone();
+        OsDisk.size(&directory).with_context(|| format!("cannot use the folder {}", directory.display()))?;
+        loop {
+            let mut tail = Tail { path: self.next_path(), length: None, format };
+            if OsDisk.size(&tail.path).is_ok() {
+                continue;
+            }
+            channel.record_durably(&[tail.change()])?;
+            let file = match OsDisk.create(&tail.path, Access::Shared) {
+                Ok(file) => file,
+                Err(error) => {
+                    channel.record(&[Change::Delete(tail.key())])?;
+                    if error.kind() == ErrorKind::AlreadyExists {
+                        continue;
+                    }
+                    return Err(error).with_context(|| format!("cannot create {}", tail.path.display()));
+                }
+            };
+            // Only now is the file known to be ours, and may recovery cut it.
+            tail.length = Some(0);
+            self.failed = Some(tail.clone());
+            tail.sync_folder()?;
+            channel.record_durably(&[tail.change()])?;
+            self.failed = None;
+            let (opened_at, unrecorded) = (Instant::now(), OffsetSet::default());
+            return Ok(OpenFile {
+                appender: Appender::new(file),
+                tail,
+                unrecorded,
+                opened_at,
+                recorded_at: opened_at,
+            });
+        }
+    }
+
+    fn settle_failed(&mut self, channel: &mut Channel<'_>) -> Result<()> {
+        if let Some(tail) = &self.failed {
+            tail.settle(None, channel)?;
+            self.failed = None;
+        }
+        Ok(())
+    }
+}
+
+impl OpenFile {
+    /// Syncs, and records the length with the events that it covers. If this is the `last` time,
+    /// the file needs no record any more.
+    fn record(&mut self, is_last: bool, channel: &mut Channel<'_>) -> Result<()> {
+        self.appender.sync().with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
+        (self.tail.length, self.recorded_at) = (Some(self.appender.len()), Instant::now());
+        let change = if is_last { Change::Delete(self.tail.key()) } else { self.tail.change() };
+        channel.deliver(std::mem::take(&mut self.unrecorded), vec![change])
+    }
+}
+
+impl Sink for FileRoll {
+    fn destination(&self) -> String {
+        self.settings.directory.display().to_string()
+    }
+
+    fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
+        // Events written to a file that someone has deleted would be lost.
+        if self
+            .file
+            .as_ref()
+            .is_some_and(|file| file.unrecorded.is_empty() && OsDisk.size(&file.tail.path).is_err())
+        {
+            self.tend(Pace::Stop, channel)?;
+        }
+        self.settle_failed(channel)?;
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => self.open(channel)?,
+        };
+        let file = self.file.insert(file);
+        file.unrecorded.insert(events.offsets());
+        file.tail
+            .format
+            .write(events, &mut file.appender)
+            .with_context(|| format!("cannot write {}", file.tail.path.display()))
+    }
+
+    fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
+        self.settle_failed(channel)?;
+        let Some(file) = &mut self.file else { return Ok(None) };
+        let now = Instant::now();
+        let roll_at = self.settings.roll_interval.0.map(|interval| file.opened_at + interval);
+        if pace == Pace::Stop || roll_at.is_some_and(|roll_at| roll_at <= now) {
+            file.record(true, channel)?;
+            channel.tally.files += 1;
+            self.file = None;
+            return Ok(None);
+        }
+        let context = |file: &OpenFile| format!("cannot write {}", file.tail.path.display());
+        if file.unrecorded.is_empty() {
+            file.appender.flush().with_context(|| context(file))?;
+            return Ok(roll_at);
+        }
+        let (record_at, unrecorded_bytes) =
+            (file.recorded_at + RECORD_PERIOD, file.appender.len() - file.tail.length.unwrap_or(0));
+        if pace == Pace::Flush || record_at <= now || unrecorded_bytes >= RECORD_BYTES {
+            file.record(false, channel)?;
+            return Ok(roll_at);
+        }
+        if pace == Pace::Idle {
+            file.appender.write_out().with_context(|| context(file))?;
+        }
+        Ok(Some(roll_at.map_or(record_at, |roll_at| roll_at.min(record_at))))
+    }
+
+    fn abandon(&mut self) {
+        if let Some(file) = self.file.take() {
+            self.failed = Some(file.tail);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The `hdfs` sink: Flume's keys for the rolling writer.
+
+use std::time::Duration;
+
+use flumen_component::{Environment, Kind, Seconds, Section, Zone, choice, settings};
+
+use crate::Sink;
+use crate::format::{Format, Serializer};
+use crate::rolling::{Destination, Naming, Roll, RollingWriter};
+use crate::store::Root;
+use crate::template::{Clock, Rounding, Router, Template, Unit};
+
+/// With the file prefix and the number, a name then stays within 255 bytes.
+const MAX_AFFIX_BYTES: usize = 64;
+
+/// What stands for "no limit" on a call: one that hangs must still end.
+const LONGEST_CALL: Duration = Duration::from_secs(600);
+
+choice! {
+    enum FileType { DataStream = "DataStream", SequenceFile = "SequenceFile", CompressedStream = "CompressedStream" }
+}
+
+settings! {
+    struct Settings {
+        /// The folder, with escapes: `hdfs://host:port/...`, `file:///...`, or a path on Hadoop's `fs.defaultFS`.
+        path: String = "hdfs.path",
+        /// The start of each file name, with escapes.
+        file_prefix: String = "hdfs.filePrefix" or "FlumeData",
+        /// The end of each file name. No dot is added.
+        file_suffix: Option<String> = "hdfs.fileSuffix",
+        /// Put before the name while the file is being written.
+        in_use_prefix: String = "hdfs.inUsePrefix" or ".",
+        /// Put after the name while the file is being written.
+        in_use_suffix: String = "hdfs.inUseSuffix" or ".tmp",
+        /// Leaves the in-use suffix out.
+        has_no_in_use_suffix: bool = "hdfs.emptyInUseSuffix" or "false",
+        /// Must be set to `DataStream`, the only type that is available.
+        file_type: FileType = "hdfs.fileType" or "SequenceFile",
+        /// A file ends this long after its first event. 0: off.
+        roll_interval: Seconds = "hdfs.rollInterval" or "30",
+        /// A file ends once its bodies have this many bytes. 0: off.
+        roll_size: i64 = "hdfs.rollSize" or "134217728",
+        /// A file ends once it has this many events. 0: off.
+        roll_count: i64 = "hdfs.rollCount" or "0",
+        /// A file ends this long after its last event. 0: off.
+        idle_timeout: Seconds = "hdfs.idleTimeout" or "0",
+        /// No file stays in use longer, whatever the roll keys say. 0: off. Not in Flume.
+        max_in_use_time: Seconds = "hdfs.maxInUseTime" or "3600",
+        /// Beyond this many unfinished files, the least recently used one ends.
+        max_open_files: usize = "hdfs.maxOpenFiles" or "5000",
+        /// The deadline of each call to HDFS, in milliseconds. 0: ten minutes.
+        call_timeout_ms: i64 = "hdfs.callTimeout" or "30000",
+        /// Rounds the time in escapes down, except in `%t`.
+        rounds: bool = "hdfs.round" or "false",
+        /// To a multiple of this many units.
+        round_value: u64 = "hdfs.roundValue" or "1",
+        /// The unit of rounding.
+        round_unit: Unit = "hdfs.roundUnit" or "second",
+        /// The zone of the time in escapes. Unset: the agent's.
+        zone: Option<Zone> = "hdfs.timeZone",
+        /// Takes the time that the event entered the log, even if it has a `timestamp` header.
+        ignores_timestamp_header: bool = "hdfs.useLocalTimeStamp" or "false",
+        /// How each event is written.
+        serializer: Serializer = "serializer" or "text",
+        /// Ends each event with a line feed.
+        appends_newline: bool = "serializer.appendNewline" or "true",
+    }
+}
+
+pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
+    names: &["hdfs", "org.apache.flume.sink.hdfs.HDFSEventSink"],
+    about: "Writes rolling files to HDFS or to a local folder. Each event reaches a final file exactly once.",
+    keys: Settings::KEYS,
+    ignored_keys: &[
+        "hdfs.batchSize",
+        "hdfs.writeFormat",
+        "hdfs.minBlockReplicas",
+        "hdfs.threadsPoolSize",
+        "hdfs.rollTimerPoolSize",
+        "hdfs.closeTries",
+        "hdfs.retryInterval",
+        "hdfs.useRawLocalFileSystem",
+    ],
+    build,
+};
+
+fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Sink>> {
+    // An error stops the start whatever is returned, so each check goes on to the next.
+    for key in ["hdfs.kerberosPrincipal", "hdfs.kerberosKeytab", "hdfs.proxyUser"] {
+        if section.get::<String>(key)?.is_some() {
+            section.refuse::<()>(
+                key,
+                "Kerberos and proxy users are not available, and a security key is never ignored",
+            );
+        }
+    }
+    if section.get::<String>("hdfs.codeC")?.is_some() {
+        section.refuse::<()>("hdfs.codeC", "compression is not available; remove this key");
+    }
+    let settings = Settings::read(section)?;
+    if settings.file_type != FileType::DataStream {
+        let message =
+            format!("{:?} is not available; set this key to DataStream, for plain text", settings.file_type);
+        section.refuse::<()>("hdfs.fileType", message);
+    }
+    if settings.max_open_files == 0 {
+        section.refuse::<()>("hdfs.maxOpenFiles", "must be 1 or more");
+    }
+
+    let location = Root::split(&settings.path, environment.conf_dir.as_deref());
+    let (root, folder) = section.check("hdfs.path", location)?;
+    let folder = section.check("hdfs.path", template(folder, &root));
+    let prefix = section.check("hdfs.filePrefix", template(&settings.file_prefix, &root));
+    let naming = settings.naming(section, &root);
+    let rounding =
+        settings.rounds.then(|| Rounding::new(settings.round_unit, settings.round_value)).transpose();
+    let clock = Clock {
+        rounding: section.check("hdfs.roundValue", rounding)?,
+        zone: settings.zone.as_ref().unwrap_or(&environment.zone).0.clone(),
+        ignores_header: settings.ignores_timestamp_header,
+    };
+    let router = Router::new(folder?.join(prefix?), clock, root.allows_colons());
+
+    let call_timeout =
+        u64::try_from(settings.call_timeout_ms).ok().filter(|ms| *ms > 0).map(Duration::from_millis);
+    let destination = Destination {
+        store: root.store(Some(call_timeout.unwrap_or(LONGEST_CALL))),
+        root,
+        naming,
+        roll: settings.roll(),
+        format: Format { serializer: settings.serializer, appends_newline: settings.appends_newline },
+    };
+    Some(Box::new(RollingWriter::new(
+        settings.path,
+        router,
+        destination,
+        settings.max_open_files,
+        environment.max_open_files,
+    )))
+}
+
+fn template(text: &str, root: &Root) -> Result<Template, String> {
+    let template = Template::parse(text)?;
+    if !root.allows_colons()
+        && (template.has_literal(':') || text.split('/').any(|name| matches!(name, "." | "..")))
+    {
+        return Err("HDFS allows no colon in a name, and no name that is . or ..".into());
+    }
+    Ok(template)
+}
+
+impl Settings {
+    fn naming(&self, section: &mut Section<'_>, root: &Root) -> Naming {
+        let naming = Naming {
+            suffix: self.file_suffix.clone().unwrap_or_default(),
+            in_use_prefix: self.in_use_prefix.clone(),
+            in_use_suffix: if self.has_no_in_use_suffix { String::new() } else { self.in_use_suffix.clone() },
+        };
+        let affixes = [
+            ("hdfs.fileSuffix", &naming.suffix),
+            ("hdfs.inUsePrefix", &naming.in_use_prefix),
+            ("hdfs.inUseSuffix", &naming.in_use_suffix),
+        ];
+        for (key, affix) in affixes {
+            if let Some(bad) =
+                affix.chars().find(|&c| c == '/' || c.is_control() || c == ':' && !root.allows_colons())
+            {
+                section.refuse::<()>(key, format_args!("{bad:?} cannot be part of a file name"));
+            }
+        }
+        if affixes.iter().map(|(_, affix)| affix.len()).sum::<usize>() > MAX_AFFIX_BYTES {
+            let message = format!("with the in-use prefix and suffix, this may have {MAX_AFFIX_BYTES} bytes");
+            section.refuse::<()>("hdfs.fileSuffix", message);
+        }
+        naming
+    }
+
+    fn roll(&self) -> Roll {
+        let limit = |value: i64| if value > 0 { value as u64 } else { u64::MAX };
+        Roll {
+            max_events: limit(self.roll_count),
+            max_body_bytes: limit(self.roll_size),
+            max_age: [self.roll_interval.0, self.max_in_use_time.0].into_iter().flatten().min(),
+            max_idle: self.idle_timeout.0,
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The types of sink, one in each file.
+
+pub(crate) mod file_roll;
+pub(crate) mod hdfs;
+pub(crate) mod logger;
+pub(crate) mod null;

@@ -1,0 +1,53 @@
+//! This host's names, each looked up once, when it is first needed.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::LazyLock;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum HostName {
+    Short,
+    Address,
+    Qualified,
+}
+
+static SHORT: LazyLock<String> =
+    LazyLock::new(|| dns_lookup::get_hostname().unwrap_or_else(|_| "localhost".into()));
+
+static ADDRESS: LazyLock<IpAddr> = LazyLock::new(|| {
+    // Java prefers IPv4.
+    let found =
+        dns_lookup::lookup_host(&SHORT).ok().and_then(|addresses| addresses.min_by_key(IpAddr::is_ipv6));
+    found.unwrap_or_else(|| {
+        tracing::warn!(
+            "the host name {:?} does not resolve, so its address is taken to be 127.0.0.1",
+            *SHORT
+        );
+        Ipv4Addr::LOCALHOST.into()
+    })
+});
+
+static ADDRESS_TEXT: LazyLock<String> = LazyLock::new(|| ADDRESS.to_string());
+
+static QUALIFIED: LazyLock<String> =
+    LazyLock::new(|| dns_lookup::lookup_addr(&ADDRESS).unwrap_or_else(|_| SHORT.clone()));
+
+impl HostName {
+    pub(super) fn parse(word: &str) -> Result<Self, String> {
+        match word.to_ascii_lowercase().as_str() {
+            "localhost" => Ok(Self::Short),
+            "ip" => Ok(Self::Address),
+            "fqdn" => Ok(Self::Qualified),
+            _ => Err(format!(
+                "%[{word}] is not one of %[localhost], %[IP] and %[FQDN]; a header is written %{{{word}}}"
+            )),
+        }
+    }
+
+    pub(super) fn resolve(self) -> &'static str {
+        match self {
+            Self::Short => &SHORT,
+            Self::Address => &ADDRESS_TEXT,
+            Self::Qualified => &QUALIFIED,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Flumen's sources: they read files and sockets, and append to their channels' logs.
+//!
+//! A source is a type that implements [`Source`], and a line in [`SOURCES`].
+
+mod charset;
+mod lines;
+mod listener;
+mod outlet;
+mod pattern;
+mod sources;
+mod tail;
+
+use anyhow::Result;
+use flumen_component::Kind;
+
+pub use outlet::{Outlet, Position};
+
+/// Every type of source.
+pub const SOURCES: &[Kind<Box<dyn Source>>] = &[sources::taildir::KIND, sources::netcat::KIND];
+
+/// How far a source reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// Until the agent stops.
+    Stopped,
+    /// To the present end of its input.
+    PresentEnd,
+}
+
+/// A supplier of events.
+pub trait Source: Send {
+    /// Where the events come from, for people to read.
+    fn origin(&self) -> String;
+
+    /// Whether it waits for senders, and so has no end to be drained to.
+    fn listens(&self) -> bool {
+        false
+    }
+
+    /// Does what can fail the agent's start. Every source starts before any runs.
+    fn start(&mut self, outlet: &mut Outlet) -> Result<()>;
+
+    /// Sends events to the outlet, until its stop is raised at the latest.
+    fn run(&mut self, outlet: Outlet, until: Until) -> Result<()>;
+}
+
+/// A start that fails because of how the agent was set up, and says what to change.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Misconfigured(pub String);

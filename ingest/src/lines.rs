@@ -1,0 +1,126 @@
+//! The one line splitter. LF or CRLF ends a line, and all other bytes pass unchanged.
+
+use flumen_component::Value;
+use flumen_wal::Batch;
+
+/// The longest line that becomes one event, without its ending.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct MaxLine(pub usize);
+
+impl Value for MaxLine {
+    const TYPE: &'static str = "bytes";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // A frame also holds the lines around a long one, and their headers.
+        const LIMIT: usize = flumen_wal::MAX_FRAME_BYTES / 2;
+        match usize::parse(text)? {
+            bytes @ 1..=LIMIT => Ok(Self(bytes)),
+            _ => Err(format!("must be from 1 to {LIMIT}")),
+        }
+    }
+}
+
+/// What some input begins with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Front {
+    /// This many bytes of whole lines, none of them too long.
+    Lines(usize),
+    /// A line over the limit, whatever follows.
+    TooLong,
+    /// Nothing, or a line that may yet end within the limit.
+    Unfinished,
+}
+
+impl MaxLine {
+    pub(crate) fn front(self, input: &[u8]) -> Front {
+        let mut end = 0;
+        loop {
+            let rest = &input[end..];
+            let reach = self.0 + 1 + usize::from(rest.get(self.0) == Some(&b'\r'));
+            match memchr::memrchr(b'\n', &rest[..reach.min(rest.len())]) {
+                Some(line_feed) => end += line_feed + 1,
+                None if end > 0 => return Front::Lines(end),
+                None if rest.len() >= reach => return Front::TooLong,
+                None => return Front::Unfinished,
+            }
+        }
+    }
+
+    /// How much of a line that is too long goes into its next part: not half a UTF-8 character.
+    pub(crate) fn part_len(self, line: &[u8]) -> usize {
+        let starts_character = |at: &usize| line[*at] & 0xC0 != 0x80;
+        (self.0.saturating_sub(3).max(1)..=self.0).rev().find(starts_character).unwrap_or(self.0)
+    }
+}
+
+/// Each line's position in `text` and its body. The last line needs no ending.
+pub(crate) fn split(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let (at, rest) = (start, text.get(start..).filter(|rest| !rest.is_empty())?);
+        let Some(line_feed) = memchr::memchr(b'\n', rest) else {
+            start = text.len();
+            return Some((at, rest));
+        };
+        start += line_feed + 1;
+        let line = &rest[..line_feed];
+        Some((at, line.strip_suffix(b"\r").unwrap_or(line)))
+    })
+}
+
+/// One event for each line. Plain LF text, which is most, is not copied.
+pub(crate) fn batch(text: &[u8]) -> Batch<'_> {
+    if text.ends_with(b"\n") && memchr::memchr(b'\r', text).is_none() {
+        return Batch::of_lines(text);
+    }
+    let mut batch = Batch::new();
+    split(text).for_each(|(_, body)| batch.push(body));
+    batch
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_carriage_return_goes_with_its_line_feed_and_others_stay() {
+        let lines: Vec<_> = split(b"a\r\n\nb\rc\n\r\r\nend\r").collect();
+        assert_eq!(lines, [(0, &b"a"[..]), (3, b""), (4, b"b\rc"), (8, b"\r"), (11, b"end\r")]);
+    }
+
+    #[test]
+    fn the_limit_counts_the_body_whichever_the_ending() {
+        let limit = MaxLine(3);
+        assert_eq!(limit.front(b"abc\nabc\r\nabcd\n"), Front::Lines(9));
+        assert_eq!(limit.front(b"abc\r"), Front::Unfinished);
+        assert_eq!(limit.front(b"abc\rd"), Front::TooLong);
+        assert_eq!(limit.front(b"abcd"), Front::TooLong);
+        assert_eq!(limit.front(b""), Front::Unfinished);
+    }
+
+    #[test]
+    fn a_long_line_is_split_between_characters() {
+        assert_eq!(MaxLine(7).part_len("日本語".as_bytes()), 6);
+        assert_eq!(MaxLine(7).part_len(&[0x80; 9]), 7);
+        assert_eq!(MaxLine(1).part_len("日本".as_bytes()), 1);
+    }
+
+    #[test]
+    fn the_way_that_input_arrives_changes_no_line() {
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut input: Vec<u8> = (0..rng.usize(0..60)).map(|_| b"ab\r\n"[rng.usize(0..4)]).collect();
+            input.push(b'\n');
+            let (mut taken, mut arrived, mut lines) = (0, 0, Vec::new());
+            while arrived < input.len() {
+                arrived = input.len().min(arrived + rng.usize(1..8));
+                if let Front::Lines(len) = MaxLine(100).front(&input[taken..arrived]) {
+                    lines.extend(split(&input[taken..taken + len]).map(|(_, body)| body));
+                    taken += len;
+                }
+            }
+            let expected: Vec<_> = str::from_utf8(&input).unwrap().lines().map(str::as_bytes).collect();
+            assert_eq!(lines, expected, "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A source's way into its channels, and the keeper of its positions.
+//!
+//! Every channel stores every position, in the same frame as the events before it. A crash can
+//! leave the channels at different positions. The source then resumes from the lowest, ends a batch
+//! at each of the others, and each channel skips what it has.
+//!
+//! A key is added or removed only while all channels agree on it. So a channel that lacks a key
+//! has missed no events.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use flumen_component::Stop;
+use flumen_wal::{Ack, Batch, Change, Error, Log, LogId, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// How often a source looks whether a full log has room again.
+pub(crate) const FULL_LOG_POLL: Duration = Duration::from_millis(20);
+
+/// Keeps a frame of positions well below the log's limit.
+const MAX_UPDATES_PER_FRAME: usize = 4096;
+
+/// Where a source stands in one of its inputs.
+pub trait Position: Serialize + DeserializeOwned {
+    /// A number that grows with every event that is read.
+    fn progress(&self) -> u64;
+}
+
+/// Writes a source's batches to all its channels.
+pub struct Outlet {
+    source_name: String,
+    logs: Vec<Arc<Log>>,
+    agent_logs: Vec<LogId>,
+    stop: Stop,
+    /// For the keys on which the channels disagree: each channel's progress.
+    uneven: HashMap<String, Vec<u64>>,
+}
+
+impl Outlet {
+    /// An outlet into `logs`, which are some of the agent's.
+    pub fn new(source_name: String, logs: Vec<Arc<Log>>, agent_logs: Vec<LogId>, stop: Stop) -> Self {
+        Self { source_name, logs, agent_logs, stop, uneven: HashMap::new() }
+    }
+
+    /// The name of the source.
+    pub fn source_name(&self) -> &str {
+        &self.source_name
+    }
+
+    /// Raised when the source should end.
+    pub fn stop(&self) -> &Stop {
+        &self.stop
+    }
+
+    pub(crate) fn logs(&self) -> &[Arc<Log>] {
+        &self.logs
+    }
+
+    pub(crate) fn is_agents_log(&self, id: LogId) -> bool {
+        self.agent_logs.contains(&id)
+    }
+
+    /// Whether every channel would take a batch now.
+    pub fn has_room(&self) -> bool {
+        self.logs.iter().all(|log| log.has_room())
+    }
+
+    /// Sends a batch that has no position. It is durable once all the acknowledgements say so.
+    pub fn send(&self, batch: &Batch<'_>) -> Result<Vec<Ack>> {
+        self.logs.iter().map(|log| self.submit(log, batch, &[])).collect()
+    }
+
+    /// Sends a batch with the position after it, without waiting for the sync.
+    pub fn send_to(&mut self, batch: &Batch<'_>, key: &str, position: &impl Position) -> Result<()> {
+        let change = [Change::put(key, position)];
+        for (channel, log) in self.logs.iter().enumerate() {
+            if self.stored_progress(key, channel) < position.progress() {
+                drop(self.submit(log, batch, &change)?);
+            }
+        }
+        if self.next_stop(key, position.progress()).is_none() {
+            self.uneven.remove(key);
+        }
+        Ok(())
+    }
+
+    /// Adds, changes or, with `None`, removes positions, without events.
+    pub fn update<P: Position>(&mut self, updates: &[(String, Option<&P>)]) -> Result<()> {
+        if updates.is_empty() {
+            return Ok(());
+        }
+        self.level()?;
+        for (channel, log) in self.logs.iter().enumerate() {
+            let changes = updates.iter().filter_map(|(key, position)| match position {
+                Some(position) if self.stored_progress(key, channel) > position.progress() => None,
+                Some(position) => Some(Change::put(key, position)),
+                None => Some(Change::Delete(key.clone())),
+            });
+            for frame in changes.collect::<Vec<_>>().chunks(MAX_UPDATES_PER_FRAME) {
+                drop(log.record(frame)?);
+            }
+        }
+        self.level()
+    }
+
+    /// The stored positions whose keys begin with `prefix`, each from the channel that is furthest behind.
+    pub fn resume<P: Position>(&mut self, prefix: &str) -> Result<Vec<(String, P)>> {
+        let mut stored = BTreeMap::<String, (P, Vec<Option<u64>>)>::new();
+        for (channel, log) in self.logs.iter().enumerate() {
+            for (key, position) in log.state().under::<P>(prefix)? {
+                let (lowest, mut progress) = stored.remove(&key).unzip();
+                progress.get_or_insert_with(|| vec![None; self.logs.len()])[channel] =
+                    Some(position.progress());
+                let lowest =
+                    lowest.filter(|lowest| lowest.progress() <= position.progress()).unwrap_or(position);
+                stored.insert(key, (lowest, progress.unwrap_or_default()));
+            }
+        }
+        let mut missing = Vec::new();
+        for (key, (lowest, progress)) in &stored {
+            if progress.contains(&None) {
+                missing.push((key.clone(), Some(lowest)));
+            }
+            if progress.iter().flatten().any(|progress| *progress > lowest.progress()) {
+                self.uneven
+                    .insert(key.clone(), progress.iter().map(|progress| progress.unwrap_or(0)).collect());
+            }
+        }
+        self.update(&missing)?;
+        Ok(stored.into_iter().map(|(key, (lowest, _))| (key, lowest)).collect())
+    }
+
+    /// The progress at which the next batch must end, because a channel has stored up to there.
+    pub fn next_stop(&self, key: &str, progress: u64) -> Option<u64> {
+        self.uneven.get(key)?.iter().copied().filter(|stored| *stored > progress).min()
+    }
+
+    /// Returns once all that was sent is durable.
+    pub fn flush(&self) -> Result<()> {
+        self.logs.iter().try_for_each(|log| log.flush())
+    }
+
+    /// Brings all channels to the same durable point. One channel needs no waiting for that.
+    fn level(&self) -> Result<()> {
+        if self.logs.len() > 1 { self.flush() } else { Ok(()) }
+    }
+
+    fn stored_progress(&self, key: &str, channel: usize) -> u64 {
+        self.uneven.get(key).map_or(0, |progress| progress[channel])
+    }
+
+    /// Sources ask for room first. If it went meanwhile, this waits: other channels have the batch.
+    fn submit(&self, log: &Log, batch: &Batch<'_>, changes: &[Change]) -> Result<Ack> {
+        loop {
+            match log.submit(batch, changes) {
+                Err(Error::Full) if !self.stop.is_raised() => std::thread::sleep(FULL_LOG_POLL),
+                submitted => return submitted,
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Reads the next lines of a file, and makes sure that they follow the ones before.
+
+use std::fs::File;
+use std::io;
+
+use super::mark::{Head, Mark, read_fully};
+use crate::lines::{Front, MaxLine};
+
+/// Small enough to stay in the processor's cache from the read to the log's buffer. It is also the
+/// usual size of a frame, and so what one flipped bit can cost.
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// Where the lines of a chunk may end, other than at a line feed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Bounds {
+    pub max_line: MaxLine,
+    /// A channel has stored up to here, so a batch must end here.
+    pub stop_at: Option<u64>,
+    /// Nothing more will be written, so an unfinished line counts.
+    pub is_final: bool,
+    /// No line feed was found before here at the last look.
+    pub searched_to: u64,
+}
+
+pub(super) enum Chunk<'a> {
+    Lines {
+        text: &'a [u8],
+        /// The mark after them.
+        mark: Mark,
+        /// Whether `text` is a part of a line that goes on.
+        is_split: bool,
+    },
+    /// Nothing to take, up to the file's `end`. `unfinished` is the held line, if it is short.
+    Nothing { end: u64, unfinished: &'a [u8] },
+    /// The file no longer has the bytes that were taken from it.
+    Replaced,
+}
+
+#[derive(Default)]
+pub(super) struct ChunkReader {
+    buffer: Vec<u8>,
+}
+
+impl ChunkReader {
+    pub(super) fn read(&mut self, file: &File, mark: Mark, bounds: Bounds) -> io::Result<Chunk<'_>> {
+        let mark = if mark.is_fresh() { Mark::before(Head::read(file)?.start) } else { mark };
+        if let Some(end) = self.long_line_goes_on(file, mark, bounds)? {
+            return Ok(if mark.holds_for(file)? {
+                Chunk::Nothing { end, unfinished: &[] }
+            } else {
+                Chunk::Replaced
+            });
+        }
+        let (filled, taken, is_split) = self.fill(file, mark, bounds)?;
+        let (window, new) = self.buffer[..filled].split_at(mark.window_len().min(filled));
+        let advanced = (taken > 0).then(|| mark.advanced(&self.buffer[..window.len() + taken]));
+
+        // Checked after the read, which so cannot straddle a truncation unnoticed.
+        let witness = if mark.is_fresh() { advanced.unwrap_or(mark) } else { mark };
+        Ok(match advanced {
+            _ if !witness.holds_for(file)? => Chunk::Replaced,
+            Some(mark) => Chunk::Lines { text: &new[..taken], mark, is_split },
+            None => {
+                let unfinished = if new.len() < CHUNK_BYTES { new } else { &[] };
+                Chunk::Nothing { end: mark.next() + new.len() as u64, unfinished }
+            }
+        })
+    }
+
+    /// Reads until there is something to take or the file ends. Returns the bytes in the buffer,
+    /// those to take after the mark's window, and whether that splits a line.
+    fn fill(&mut self, file: &File, mark: Mark, bounds: Bounds) -> io::Result<(usize, usize, bool)> {
+        let (window_len, max_line) = (mark.window_len(), bounds.max_line);
+        let to_stop = bounds.stop_at.map_or(usize::MAX, |stop| stop.saturating_sub(mark.next()) as usize);
+        let (mut filled, mut wanted) = (0, CHUNK_BYTES);
+        loop {
+            let end = window_len + wanted.min(to_stop);
+            if self.buffer.len() < end {
+                self.buffer.resize(end, 0);
+            }
+            filled += read_fully(file, &mut self.buffer[filled..end], mark.window_start() + filled as u64)?;
+            let new = self.buffer.get(window_len..filled).unwrap_or_default();
+            return Ok(match max_line.front(new) {
+                Front::Lines(len) => (filled, len, false),
+                Front::TooLong => (filled, max_line.part_len(new), true),
+                Front::Unfinished if new.len() == to_stop => (filled, new.len(), new.len() + 3 >= max_line.0),
+                Front::Unfinished if filled < end => {
+                    (filled, if bounds.is_final { new.len() } else { 0 }, false)
+                }
+                Front::Unfinished => {
+                    wanted = (4 * wanted).min(max_line.0 + 2);
+                    continue;
+                }
+            });
+        }
+    }
+
+    /// Spares reading a long unfinished line again each time that it grows. Returns the file's end
+    /// if the line still has none.
+    fn long_line_goes_on(&mut self, file: &File, mark: Mark, bounds: Bounds) -> io::Result<Option<u64>> {
+        if bounds.is_final || bounds.searched_to < mark.next() + CHUNK_BYTES as u64 || mark.is_fresh() {
+            return Ok(None);
+        }
+        self.buffer.resize(self.buffer.len().max(CHUNK_BYTES), 0);
+        let read = read_fully(file, &mut self.buffer[..CHUNK_BYTES], bounds.searched_to)?;
+        let end = bounds.searched_to + read as u64;
+        let goes_on = read < CHUNK_BYTES && end - mark.next() <= bounds.max_line.0 as u64;
+        Ok((goes_on && memchr::memchr(b'\n', &self.buffer[..read]).is_none()).then_some(end))
+    }
+
+    /// Frees what a long line made the buffer grow by.
+    pub(super) fn shrink(&mut self) {
+        if self.buffer.len() > 2 * CHUNK_BYTES {
+            self.buffer = Vec::new();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A position in a file, with the hashes that confirm that it is still the same file.
+//!
+//! Device and inode are only hints: both change when a disk is mounted again or restored, an inode
+//! comes back as another file, and truncation keeps it.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::SeekFrom;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// This much is hashed at the head of the file, and again before the position.
+pub(super) const WINDOW_BYTES: usize = 1024;
+const MAX_LEAD_BYTES: usize = 256;
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    /// Where the content begins, after any hole and byte order mark.
+    pub start: u64,
+    /// The byte after the last one taken, or 0 if none was.
+    pub position: u64,
+    /// The hash of the first line, by which copies are looked up.
+    pub lead: u64,
+    head: u64,
+    tail: u64,
+}
+
+impl Mark {
+    /// The mark of a file that nothing was taken from, and whose content begins at `start`.
+    pub(super) fn before(start: u64) -> Self {
+        Self { start, ..Self::default() }
+    }
+
+    /// The mark of `file` at `position`.
+    pub(super) fn at(file: &File, position: u64) -> io::Result<Self> {
+        let head = Head::read(file)?;
+        if position <= head.start {
+            return Ok(Self::default());
+        }
+        let mut mark = Self { position, ..Self::before(head.start) };
+        let first = &head.bytes[..head.bytes.len().min(mark.window_len())];
+        (mark.lead, mark.head) = (lead_of(first).0, xxh3_64(first));
+        mark.tail = mark.hash_at(file, mark.window_start())?.unwrap_or_default();
+        Ok(mark)
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        self.position == 0
+    }
+
+    /// Where the next byte is taken from.
+    pub(super) fn next(&self) -> u64 {
+        self.position.max(self.start)
+    }
+
+    pub(super) fn window_start(&self) -> u64 {
+        self.next() - self.window_len() as u64
+    }
+
+    pub(super) fn window_len(&self) -> usize {
+        (self.next() - self.start).min(WINDOW_BYTES as u64) as usize
+    }
+
+    /// The mark at the end of `bytes`, which are the file's from [`Self::window_start`] on.
+    pub(super) fn advanced(&self, bytes: &[u8]) -> Self {
+        let mut mark = Self { position: self.window_start() + bytes.len() as u64, ..*self };
+        mark.tail = xxh3_64(&bytes[bytes.len() - mark.window_len()..]);
+        if self.window_len() < WINDOW_BYTES {
+            let first = &bytes[..mark.window_len()];
+            (mark.lead, mark.head) = (lead_of(first).0, xxh3_64(first));
+        }
+        mark
+    }
+
+    /// Whether `file` has the bytes that were taken, as far as the hashes can tell.
+    pub(super) fn holds_for(&self, file: &File) -> io::Result<bool> {
+        Ok(self.is_fresh()
+            || self.hash_at(file, self.window_start())? == Some(self.tail)
+                && self.hash_at(file, self.start)? == Some(self.head))
+    }
+
+    /// Whether a file that is shorter than the position begins as ours does, as far as can be told.
+    pub(super) fn begins_like(&self, head: &Head) -> bool {
+        self.start == head.start
+            && self.lead == head.lead
+            && head.bytes.get(..self.window_len()).is_none_or(|first| xxh3_64(first) == self.head)
+    }
+
+    fn hash_at(&self, file: &File, position: u64) -> io::Result<Option<u64>> {
+        let window = &mut [0; WINDOW_BYTES][..self.window_len()];
+        Ok((read_fully(file, window, position)? == window.len()).then(|| xxh3_64(window)))
+    }
+}
+
+/// How a file begins.
+pub(super) struct Head {
+    pub start: u64,
+    pub bytes: Vec<u8>,
+    pub lead: u64,
+    /// Whether `lead` is final, however the file grows.
+    pub has_first_line: bool,
+}
+
+impl Head {
+    pub(super) fn read(file: &File) -> io::Result<Self> {
+        let start = content_start(file)?;
+        let mut bytes = vec![0; WINDOW_BYTES];
+        let read = read_fully(file, &mut bytes, start)?;
+        bytes.truncate(read);
+        let (lead, has_first_line) = lead_of(&bytes);
+        Ok(Self { start, bytes, lead, has_first_line })
+    }
+}
+
+fn lead_of(first: &[u8]) -> (u64, bool) {
+    let first = &first[..first.len().min(MAX_LEAD_BYTES)];
+    match memchr::memchr(b'\n', first) {
+        Some(line_feed) => (xxh3_64(&first[..=line_feed]), true),
+        None => (xxh3_64(first), first.len() == MAX_LEAD_BYTES),
+    }
+}
+
+/// Skips the hole that a writer leaves who goes on at its old offset after a truncation, and a
+/// byte order mark.
+fn content_start(file: &File) -> io::Result<u64> {
+    let (mut start, mut block) = (0, [0; 4096]);
+    loop {
+        let read = read_fully(file, &mut block, start)?;
+        let zeros = block[..read].iter().take_while(|byte| **byte == 0).count();
+        start += zeros as u64;
+        if zeros == 0 {
+            return Ok(start
+                + if block[..read].starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() as u64 } else { 0 });
+        }
+        start = rustix::fs::seek(file, SeekFrom::Data(start)).unwrap_or(start);
+    }
+}
+
+/// Fills `buffer`, or as much of it as the file has.
+pub(super) fn read_fully(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match file.read_at(&mut buffer[filled..], position + filled as u64) {
+            Ok(0) => break,
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}

@@ -1,0 +1,210 @@
+//! Follows files through rotation, truncation and restarts, so that each line enters the log once.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`mark`], [`chunk`] | A position with its proof, and a read that cannot straddle a truncation |
+//! | [`listing`], [`scan`], [`watch`] | What is in the folders, and what has changed |
+//! | [`lineage`], [`names`] | Whether a file is new, a copy, or a generation that was missed |
+//! | [`reading`] | Fair turns, unfinished lines, and forgetting |
+//! | [`table`], [`file`] | The tracked files, and their records in the log |
+//! | [`start`] | Where files begin that the log has no position for |
+
+mod chunk;
+mod file;
+mod lineage;
+mod listing;
+mod mark;
+mod names;
+mod reading;
+mod scan;
+mod start;
+mod table;
+mod watch;
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use flumen_wal::Bell;
+
+use crate::lines::MaxLine;
+use crate::outlet::FULL_LOG_POLL;
+use crate::{Outlet, Until};
+use chunk::ChunkReader;
+pub(crate) use names::Group;
+use names::{Groups, Style};
+pub(crate) use start::{Import, Start};
+use table::{Number, Table};
+use watch::Watch;
+
+/// The folders are listed this often, file events or not: the less often, the longer that takes.
+const MIN_POLL: Duration = Duration::from_millis(500);
+const MAX_POLL: Duration = Duration::from_secs(5);
+const POLLS_PER_SCAN_TIME: u32 = 1000;
+
+/// After running dry the tailer rests this long, so a busy writer's lines come in batches.
+const MIN_REST: Duration = Duration::from_millis(2);
+
+/// The headers that tailed events get, beside their group's.
+#[derive(Debug, Clone)]
+pub(crate) struct Headers {
+    pub file_key: Option<String>,
+    pub has_byte_offset: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Options {
+    pub groups: Vec<Group>,
+    pub headers: Headers,
+    pub max_line: MaxLine,
+    pub idle_timeout: Duration,
+    pub max_open_files: usize,
+}
+
+/// A file's position, as Flume would keep it.
+pub(crate) struct Progress<'a> {
+    pub inode: u64,
+    pub position: u64,
+    pub path: &'a Path,
+}
+
+pub(crate) struct Tailer {
+    groups: Groups,
+    headers: Headers,
+    max_line: MaxLine,
+    idle_timeout: Duration,
+    table: Table,
+    reader: ChunkReader,
+    /// Where the round of reading goes on.
+    read_last: Bound<Number>,
+    /// When each matched path was last seen to be rotated in each style.
+    rotated_at: HashMap<(PathBuf, Style), Instant>,
+    /// The stored file that was last at each path, until the first round has found it again.
+    lost_at: HashMap<PathBuf, Number>,
+    absent_folders: HashMap<PathBuf, ErrorKind>,
+    is_started: bool,
+    needs_scan: bool,
+    seeks_heirs: bool,
+    /// Whether [`Self::progress`] has changed since it was last shown.
+    has_advanced: bool,
+    split_parts: u64,
+}
+
+impl Tailer {
+    /// Tails until the end that is asked for. Calls `show` with durable progress: at the start, at
+    /// the end, and every `show_period` in which there was any.
+    pub(crate) fn run(
+        &mut self,
+        outlet: &mut Outlet,
+        until: Until,
+        show_period: Duration,
+        mut show: impl FnMut(&Self),
+    ) -> Result<()> {
+        let bell = Bell::default();
+        outlet.stop().notify(&bell.waker());
+        let mut watch = (until == Until::Stopped).then(|| Watch::new(bell.clone()));
+        let (mut scanned_at, mut scan_time, mut show_at) = (Instant::now(), Duration::ZERO, Instant::now());
+        (self.needs_scan, self.has_advanced) = (watch.is_some(), true);
+
+        while !outlet.stop().is_raised() {
+            if let Some(hints) = watch.as_ref().map(Watch::take) {
+                self.needs_scan |= hints.has_new_names;
+                let written: Vec<_> =
+                    hints.written.iter().filter_map(|path| self.table.at_path(path)).collect();
+                self.table.dirty.extend(written);
+            }
+            // However much the folders churn, listing them takes a fifth of the time at the most.
+            let period = |needs_scan| {
+                if needs_scan {
+                    4 * scan_time
+                } else {
+                    (POLLS_PER_SCAN_TIME * scan_time).clamp(MIN_POLL, MAX_POLL)
+                }
+            };
+            if scanned_at.elapsed() >= period(self.needs_scan) {
+                self.tidy(outlet, false)?;
+                let began = Instant::now();
+                self.needs_scan = false;
+                let listing = self.scan();
+                (scanned_at, scan_time) = (Instant::now(), began.elapsed());
+                if let Some(watch) = &mut watch {
+                    watch.cover(
+                        listing
+                            .folders
+                            .iter()
+                            .filter_map(|(path, id)| Some((path.as_path(), *id.as_ref().ok()?))),
+                    );
+                }
+                continue;
+            }
+            let scan_at = scanned_at + period(self.needs_scan);
+
+            self.read_round(outlet, until)?;
+            if self.has_advanced && Instant::now() >= show_at {
+                outlet.flush()?;
+                show(self);
+                (self.has_advanced, show_at) = (false, Instant::now() + show_period);
+            }
+            if !self.table.dirty.is_empty() {
+                if !outlet.has_room() {
+                    bell.wait(FULL_LOG_POLL);
+                }
+            } else if until == Until::PresentEnd && self.table.waiting.is_empty() && !self.needs_scan {
+                self.tidy(outlet, true)?;
+                break;
+            } else {
+                let rested_at = Instant::now() + MIN_REST;
+                self.reader.shrink();
+                self.lost_at = HashMap::new();
+                outlet.flush()?;
+                let wake_at = if self.has_advanced { scan_at.min(show_at) } else { scan_at };
+                bell.wait(if self.needs_scan {
+                    4 * scan_time
+                } else {
+                    wake_at.saturating_duration_since(Instant::now())
+                });
+                std::thread::sleep(rested_at.saturating_duration_since(Instant::now()));
+            }
+        }
+        self.rescue_deleted(outlet)?;
+        outlet.flush()?;
+        show(self);
+        if until == Until::PresentEnd { self.check_complete() } else { Ok(()) }
+    }
+
+    /// A drain that had to leave something out must not pass for a whole one.
+    fn check_complete(&self) -> Result<()> {
+        let is_missed = |file: &file::Tracked| {
+            file.is_unreadable && file.group.is_some() && file.candidate.is_none() && !file.record.is_ignored
+        };
+        let files = self.table.iter().filter(|(_, file)| is_missed(file)).map(|(_, file)| file.record.path());
+        let folders = self
+            .absent_folders
+            .iter()
+            .filter(|(_, why)| **why != ErrorKind::NotFound)
+            .map(|(path, _)| path.as_path());
+        match files.chain(folders).collect::<Vec<_>>()[..] {
+            [] => Ok(()),
+            [only] => bail!("could not read {}", only.display()),
+            [first, ref rest @ ..] => bail!("could not read {} and {} more", first.display(), rest.len()),
+        }
+    }
+
+    /// The positions of the files whose present names match.
+    pub(crate) fn progress(&self) -> impl Iterator<Item = Progress<'_>> {
+        let present = self
+            .table
+            .iter()
+            .map(|(_, file)| file)
+            .filter(|file| file.gone.is_none())
+            .map(|file| &file.record);
+        present.filter(|record| self.groups.find(record.path()).is_some()).map(|record| Progress {
+            inode: record.id.inode,
+            position: record.mark.position,
+            path: record.path(),
+        })
+    }
+}

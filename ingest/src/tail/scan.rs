@@ -1,0 +1,212 @@
+//! Squares the tracked files with what the folders hold: what has grown, moved, gone or come.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use flumen_component::Printable;
+
+use super::Tailer;
+use super::file::{FileId, Record, Tracked};
+use super::listing::{Listed, Listing};
+use super::mark::Mark;
+use super::names::{Name, Style};
+use super::table::Number;
+
+/// A file that is gone is remembered this long after its last change: a copy may turn up, its
+/// writer may go on, or a listing may have missed it in the middle of a rename.
+pub(super) const LINGER: Duration = Duration::from_secs(5);
+
+/// The same when its whole folder or disk is absent, and may be mounted again.
+const LINGER_FOR_DISK: Duration = Duration::from_secs(24 * 3600);
+
+impl Tailer {
+    pub(super) fn scan(&mut self) -> Listing {
+        // Other names are looked at only when a file has to be found among them.
+        let mut is_thorough = std::mem::take(&mut self.seeks_heirs);
+        let mut listing = self.list(is_thorough);
+        let mut found = self.locate(&listing);
+        if !is_thorough
+            && self.table.iter().any(|(number, file)| file.gone.is_none() && !found.contains_key(&number))
+        {
+            is_thorough = true;
+            listing = self.list(true);
+            found = self.locate(&listing);
+        }
+
+        let numbers: Vec<_> = self.table.iter().map(|(number, _)| number).collect();
+        for number in numbers {
+            match found.get(&number) {
+                Some(listed) => self.note_present(number, listed),
+                None => self.note_absent(number, &listing),
+            }
+        }
+
+        // Matched names first, should one file have two. Then oldest first, which is the order of reading.
+        let mut strangers: Vec<_> =
+            listing.files.iter().filter(|listed| self.table.with_id(listed.id).is_none()).collect();
+        strangers.sort_by_key(|listed| listed.name != Name::Matched);
+        let mut ids = HashSet::new();
+        strangers.retain(|listed| ids.insert(listed.id));
+        strangers.sort_by_key(|listed| (listed.stamp, &listed.path));
+        let has_lost_files =
+            is_thorough && self.table.iter().any(|(_, file)| file.gone.is_some() && file.handle.is_none());
+        for listed in strangers {
+            if listed.name != Name::Other {
+                self.add(listed);
+            } else if has_lost_files {
+                self.consider_as_heir(listed);
+            }
+        }
+
+        self.table.dirty.append(&mut self.table.waiting);
+        self.report_folders(&listing);
+        listing
+    }
+
+    fn list(&self, is_thorough: bool) -> Listing {
+        // A file that was moved to another folder makes that one worth a look too.
+        let configured = self.groups.0.iter().map(|group| group.folder.as_path());
+        let folders = configured.chain(self.table.iter().filter_map(|(_, file)| file.record.path().parent()));
+        Listing::take(folders, &self.groups, |path| is_thorough || self.table.at_path(path).is_some())
+    }
+
+    /// Where each tracked file is listed. Of several names, the one that it had.
+    fn locate<'a>(&self, listing: &'a Listing) -> BTreeMap<Number, &'a Listed> {
+        let mut found = BTreeMap::new();
+        for listed in &listing.files {
+            let Some(number) = self.table.with_id(listed.id) else { continue };
+            let known = found.entry(number).or_insert(listed);
+            if listed.path.as_os_str() == self.table[number].record.path {
+                *known = listed;
+            }
+        }
+        found
+    }
+
+    fn note_present(&mut self, number: Number, listed: &Listed) {
+        let file = &mut self.table[number];
+        let has_moved = listed.path.as_os_str() != file.record.path;
+        // With no handle and no bytes to hash, only its name says that the inode is still our file.
+        let is_doubtful = file.handle.is_none() && file.record.mark.is_fresh();
+        let is_unrelated = is_doubtful
+            && !matches!(&listed.name, Name::RotationOf(origin, _) if origin == file.record.origin());
+        let is_promoted =
+            (file.record.is_ignored || file.candidate.is_some() || file.group.is_none() && is_doubtful)
+                && listed.name == Name::Matched;
+        if has_moved && (is_unrelated || is_promoted) || file.record.is_ignored && is_promoted {
+            self.table.remove(number);
+            return;
+        }
+
+        if file.observe(listed.stamp) | file.gone.take().is_some() | file.is_unreadable | has_moved {
+            self.table.dirty.insert(number);
+        }
+        if has_moved {
+            self.note_moved(number, &listed.path);
+        }
+    }
+
+    pub(super) fn note_moved(&mut self, number: Number, path: &Path) {
+        self.table.edit(number, |record| record.path = path.into());
+        let file = &mut self.table[number];
+        file.group = file.group.or_else(|| self.groups.find(path));
+        self.note_rotation(number);
+    }
+
+    /// Remembers that the file's original name has been rotated, and in which style.
+    pub(super) fn note_rotation(&mut self, number: Number) {
+        let file = &self.table[number];
+        if !file.record.is_ignored && file.candidate.is_none() {
+            let style = match self.groups.classify(file.record.path()) {
+                Name::RotationOf(_, style) => style,
+                _ => Style::Suffix,
+            };
+            self.rotated_at.insert((file.record.origin().to_owned(), style), Instant::now());
+        }
+    }
+
+    fn note_absent(&mut self, number: Number, listing: &Listing) {
+        let file = &mut self.table[number];
+        if let Some(handle) = &file.handle {
+            let stamp = handle.metadata().map(|metadata| super::file::Stamp::of(&metadata));
+            if let Some(path) = current_path(file).filter(|path| path.as_os_str() != file.record.path) {
+                self.note_moved(number, &path);
+                self.table.dirty.insert(number);
+                self.needs_scan = true;
+                return;
+            }
+            if stamp.is_ok_and(|stamp| file.observe(stamp)) {
+                self.table.dirty.insert(number);
+            }
+        }
+        let file = &mut self.table[number];
+        if file.gone.is_none() {
+            let is_certain = file.handle.is_some() || listing.would_show(file.record.path(), file.record.id);
+            file.gone = Some(if is_certain || file.record.is_overwritten { LINGER } else { LINGER_FOR_DISK });
+            file.changed_at = Instant::now();
+            self.table.dirty.insert(number);
+            self.note_rotation(number);
+        }
+    }
+
+    fn add(&mut self, listed: &Listed) {
+        let (origin, candidate) = match &listed.name {
+            Name::RotationOf(origin, style) => (origin, Some(*style)),
+            _ => (&listed.path, None),
+        };
+        let record = Record {
+            origin: origin.into(),
+            path: listed.path.clone().into(),
+            id: listed.id,
+            is_overwritten: false,
+            is_ignored: false,
+            mark: Mark::default(),
+        };
+        let mut file = Tracked { candidate, ..Tracked::new(record, self.groups.find(origin)) };
+        file.observe(listed.stamp);
+        let number = self.table.insert(file);
+        if self.is_started {
+            self.note_rotation(number);
+        }
+        // An open file cannot get away, even if the log has no room for it yet. Reading reports errors.
+        if self.table.has_free_handle() {
+            let _ = self.table.open(number);
+        }
+    }
+
+    fn report_folders(&mut self, listing: &Listing) {
+        for group in &self.groups.0 {
+            match &listing.folders[&group.folder] {
+                Ok(_) => drop(self.absent_folders.remove(&group.folder)),
+                Err(error) if self.absent_folders.insert(group.folder.clone(), error.kind()).is_none() => {
+                    let verdict = if error.kind() == ErrorKind::NotFound {
+                        "is waited for"
+                    } else {
+                        "will be tried again"
+                    };
+                    tracing::warn!(
+                        "{}",
+                        Printable(format_args!(
+                            "{} cannot be listed, and {verdict}: {error}",
+                            group.folder.display()
+                        ))
+                    );
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+/// Where an open file is now, unless it is deleted.
+fn current_path(file: &Tracked) -> Option<PathBuf> {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.handle.as_ref()?.as_raw_fd())).ok()?;
+    fs::metadata(&path)
+        .is_ok_and(|metadata| metadata.nlink() > 0 && FileId::of(&metadata) == file.record.id)
+        .then_some(path)
+}

@@ -1,0 +1,171 @@
+//! The tailer's start: it resumes from the log, and decides where other files begin.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Bound;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::chunk::ChunkReader;
+use super::mark::{Mark, read_fully};
+use super::names::Groups;
+use super::table::{Number, Table};
+use super::{Options, Tailer};
+use crate::{Outlet, Position};
+
+/// What is known from outside the log.
+pub(crate) struct Start {
+    pub imports: Vec<Import>,
+    /// Whether the imports also count for groups that the log has tailed before.
+    pub are_imports_foreign: bool,
+    /// Whether the files that a new group has at its start are taken from their ends.
+    pub skips_to_end: bool,
+}
+
+/// A position that counts if both inode and path match, and it is ahead of ours.
+pub(crate) struct Import {
+    pub inode: u64,
+    pub position: u64,
+    pub path: PathBuf,
+}
+
+/// Says that a group has been tailed before, so that what is new in it came while we were away.
+#[derive(Serialize, Deserialize)]
+struct Tailed;
+
+impl Position for Tailed {
+    fn progress(&self) -> u64 {
+        0
+    }
+}
+
+impl Tailer {
+    pub(crate) fn start(options: Options, start: &Start, outlet: &mut Outlet) -> flumen_wal::Result<Self> {
+        let Options { groups, headers, max_line, idle_timeout, max_open_files } = options;
+        let (groups, prefix) = (Groups(groups), format!("tail/{}.", outlet.source_name()));
+        let mut table = Table::new(format!("{prefix}file/"), max_open_files);
+        table.resume(outlet, |record| groups.find(record.origin()).or_else(|| groups.find(record.path())))?;
+        let mut tailer = Self {
+            lost_at: table.iter().map(|(number, file)| (file.record.path().to_owned(), number)).collect(),
+            groups,
+            headers,
+            max_line,
+            idle_timeout,
+            table,
+            reader: ChunkReader::default(),
+            read_last: Bound::Unbounded,
+            rotated_at: HashMap::new(),
+            absent_folders: HashMap::new(),
+            is_started: false,
+            needs_scan: false,
+            seeks_heirs: false,
+            has_advanced: false,
+            split_parts: 0,
+        };
+
+        let tailed: HashSet<_> =
+            outlet.resume::<Tailed>(&format!("{prefix}group/"))?.into_iter().map(|(key, _)| key).collect();
+        let keys: Vec<_> =
+            tailer.groups.0.iter().map(|group| format!("{prefix}group/{}", group.id)).collect();
+        let is_new: Vec<_> = keys.iter().map(|key| !tailed.contains(key)).collect();
+        tailer.begin(start, &is_new);
+        tailer.table.save(outlet)?;
+
+        // A folder that could not be listed has yet to show what it had at the start.
+        let has_begun = |group: &super::Group| {
+            tailer.absent_folders.get(&group.folder).is_none_or(|why| *why == ErrorKind::NotFound)
+        };
+        let begun = keys
+            .into_iter()
+            .zip(&tailer.groups.0)
+            .filter(|(key, group)| !tailed.contains(key) && has_begun(group));
+        outlet.update(&begun.map(|(key, _)| (key, Some(&Tailed))).collect::<Vec<_>>())?;
+        tailer.is_started = true;
+        Ok(tailer)
+    }
+
+    fn begin(&mut self, start: &Start, is_new: &[bool]) {
+        // Any of these may have been rotated while we were away, without a trace in its own inode.
+        let restless = self.table.iter().filter(|(_, file)| file.is_rotated() || file.record.mark.is_fresh());
+        restless
+            .map(|(number, _)| number)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|number| self.note_rotation(number));
+        let stored: HashSet<_> = self.table.iter().map(|(number, _)| number).collect();
+        self.scan();
+
+        let counts = |tailer: &Self, import: &Import| {
+            tailer.groups.find(&import.path).is_some_and(|group| start.are_imports_foreign || is_new[group])
+        };
+        let imports: Vec<_> = start.imports.iter().filter(|import| counts(self, import)).collect();
+        // Our position means nothing if the other program has seen the file truncated since.
+        for import in &imports {
+            if let Some(number) =
+                self.table.at_path(&import.path).filter(|number| self.table[*number].gone.is_none())
+            {
+                self.try_open(number, Self::confirm);
+            }
+        }
+        if self.needs_scan {
+            self.scan();
+        }
+
+        let mut imported = HashSet::new();
+        for import in imports {
+            let Some(number) = self.table.at_path(&import.path) else { continue };
+            let file = &self.table[number];
+            if file.gone.is_none()
+                && file.record.id.inode == import.inode
+                && import.position <= file.stamp.len
+            {
+                imported.insert(number);
+                if import.position > file.record.mark.position {
+                    self.skip(number, |_| Ok(import.position));
+                }
+            }
+        }
+
+        let newcomers =
+            self.table.iter().filter(|(number, _)| !stored.contains(number) && !imported.contains(number));
+        for (number, group) in
+            newcomers.filter_map(|(number, file)| Some((number, file.group?))).collect::<Vec<_>>()
+        {
+            match (is_new[group], self.table[number].candidate) {
+                (false, _) => self.note_rotation(number),
+                (true, Some(_)) => self.try_open(number, Self::ignore),
+                (true, None) if start.skips_to_end => self.skip(number, end_of_last_line),
+                (true, None) => {}
+            }
+        }
+    }
+
+    fn skip(&mut self, number: Number, position: impl FnOnce(&File) -> io::Result<u64>) {
+        self.try_open(number, |tailer, number| {
+            let handle = tailer.table[number].handle.as_ref().expect("it was opened");
+            let mark = Mark::at(handle, position(handle)?)?;
+            tailer.table.edit(number, |record| record.mark = mark);
+            Ok(())
+        });
+    }
+
+    fn try_open(&mut self, number: Number, step: impl FnOnce(&mut Self, Number) -> io::Result<()>) {
+        if let Err(error) = self.table.open(number).and_then(|()| step(self, number)) {
+            self.note_error(number, &error);
+        }
+    }
+}
+
+/// So that a line that is being written arrives whole.
+fn end_of_last_line(file: &File) -> io::Result<u64> {
+    let mut last = vec![0; 64 << 10];
+    let start = file.metadata()?.len().saturating_sub(last.len() as u64);
+    let read = read_fully(file, &mut last, start)?;
+    Ok(match memchr::memrchr(b'\n', &last[..read]) {
+        Some(line_feed) => start + line_feed as u64 + 1,
+        None if start == 0 => 0,
+        None => start + read as u64,
+    })
+}

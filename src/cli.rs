@@ -1,0 +1,132 @@
+//! The command line: `flume-ng`'s, and a little more.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+/// Java's system properties, from `-Dname=value`.
+pub(crate) type SystemProperties = HashMap<String, String>;
+
+/// Ships logs into HDFS through a durable write-ahead log, from Apache Flume configurations.
+#[derive(Debug, Parser)]
+#[command(
+    name = "flumen",
+    version,
+    after_help = "-Dname=value sets a system property, such as user.timezone. \
+    Other JVM flags are accepted and change nothing."
+)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub launcher: Launcher,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// The flags of Flume's start script, which may stand anywhere.
+#[derive(Debug, Args)]
+pub(crate) struct Launcher {
+    /// The folder with flume-env.sh and Hadoop's XML files
+    #[arg(short, long, global = true, value_name = "DIR", overrides_with = "conf")]
+    pub conf: Option<PathBuf>,
+    /// Checks the configuration and starts nothing
+    #[arg(short, long, global = true)]
+    pub dryrun: bool,
+    #[arg(short = 'C', long, global = true, hide = true)]
+    classpath: Vec<OsString>,
+    #[arg(long, global = true, hide = true)]
+    plugins_path: Vec<OsString>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Runs an agent
+    #[command(alias = "node")]
+    Agent {
+        #[command(flatten)]
+        options: AgentOptions,
+        /// Opens no listener, reads the other sources to their present end, delivers everything and exits
+        #[arg(long)]
+        drain: bool,
+    },
+    /// Validates a configuration and shows its flow, without network or writes
+    Check {
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Prints the version
+    Version,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct AgentOptions {
+    /// The agent to run; may be left out if the file has only one
+    #[arg(short, long, value_name = "AGENT")]
+    pub name: Option<String>,
+    /// A Flume properties file; of several, the later value wins
+    #[arg(short = 'f', long, value_name = "FILE", required_unless_present = "conf_uri")]
+    pub conf_file: Vec<PathBuf>,
+    /// The same as a file: URI; hides --conf-file
+    #[arg(short = 'u', long, value_name = "URI", value_parser = file_uri)]
+    pub conf_uri: Vec<PathBuf>,
+    /// Keeps each channel's log in DIR/<channel>
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+
+    #[arg(long, hide = true)]
+    no_reload_conf: bool,
+    #[arg(short = 'i', long, hide = true)]
+    poll_interval: Option<u64>,
+    #[arg(short, long, hide = true)]
+    backup_directory: Option<OsString>,
+    #[arg(short = 'z', long = "zkConnString", hide = true, value_parser = no_remote_configuration)]
+    zookeeper: Option<String>,
+    #[arg(short = 'p', long = "zkBasePath", hide = true, value_parser = no_remote_configuration)]
+    zookeeper_path: Option<String>,
+    #[arg(short = 'a', long, aliases = ["conf-provider", "conf-user", "conf-password"], hide = true, value_parser = no_remote_configuration)]
+    auth_provider: Option<String>,
+}
+
+fn no_remote_configuration(_: &str) -> Result<String, &'static str> {
+    Err("a configuration can only be read from a file; save it as one, and pass that with --conf-file")
+}
+
+fn file_uri(uri: &str) -> Result<PathBuf, &'static str> {
+    match uri.strip_prefix("file://").or_else(|| uri.strip_prefix("file:")) {
+        Some(path) => Ok(path.into()),
+        None if uri.contains(':') => no_remote_configuration(uri).map(PathBuf::from),
+        None => Ok(uri.into()),
+    }
+}
+
+impl Cli {
+    /// Reads the process's arguments, or exits with 2.
+    pub(crate) fn from_env() -> (Self, SystemProperties) {
+        let mut properties = SystemProperties::new();
+        let arguments = std::env::args_os()
+            .filter(|argument| !take_jvm_flag(&argument.to_string_lossy(), &mut properties));
+        let arguments: Vec<_> = arguments.map(with_two_dashes).collect();
+        (Self::parse_from(arguments), properties)
+    }
+}
+
+/// Returns whether `argument` is for the JVM.
+pub(crate) fn take_jvm_flag(argument: &str, properties: &mut SystemProperties) -> bool {
+    if let Some(property) = argument.strip_prefix("-D") {
+        let (name, value) = property.split_once('=').unwrap_or((property, ""));
+        properties.insert(name.to_owned(), value.to_owned());
+    }
+    ["-D", "-X", "-agentlib", "-agentpath", "-javaagent"].iter().any(|flag| argument.starts_with(flag))
+}
+
+/// Flume's parser also takes a long flag after one dash, and many start scripts rely on that.
+fn with_two_dashes(argument: OsString) -> OsString {
+    match argument.to_str() {
+        Some(flag @ ("-name" | "-conf" | "-conf-file" | "-conf-uri" | "-no-reload-conf" | "-help")) => {
+            format!("-{flag}").into()
+        }
+        Some("-prov" | "-user" | "-pwd") => "--auth-provider".into(),
+        _ => argument,
+    }
+}

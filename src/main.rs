@@ -1,0 +1,5 @@
+//! The `flumen` command.
+
+fn main() -> std::process::ExitCode {
+    flumen::main()
+}

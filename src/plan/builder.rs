@@ -1,0 +1,269 @@
+//! Builds an agent's components from their keys, and checks the wiring between them.
+
+use std::collections::BTreeSet;
+
+use flumen_component::{Kind, Names, Place, Problem, Section, Severity, nearest};
+use flumen_export::SINKS;
+use flumen_ingest::SOURCES;
+
+use super::{Invalid, Plan, PlannedChannel, PlannedSource, Setup};
+use crate::channel::CHANNELS;
+use crate::config::KINDS;
+
+/// Each is a thread or two. Real agents have dozens at the most.
+const MAX_COMPONENTS: usize = 1000;
+
+/// Flume's other types, so that they are refused by name and not taken for slips.
+const ABSENT_TYPES: &[&str] = &[
+    "avro",
+    "thrift",
+    "exec",
+    "netcatudp",
+    "seq",
+    "spooldir",
+    "syslogtcp",
+    "syslogudp",
+    "multiport_syslogtcp",
+    "http",
+    "jms",
+    "jdbc",
+    "hive",
+    "hbase",
+    "hbase2",
+    "asynchbase",
+    "irc",
+    "morphline_solr",
+    "elasticsearch",
+];
+
+pub(super) struct Builder<'a> {
+    setup: &'a Setup,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl<'a> Builder<'a> {
+    pub(super) fn new(setup: &'a Setup, problems: &'a mut Vec<Problem>) -> Self {
+        Self { setup, problems }
+    }
+
+    /// The plan is whole only if no error was reported.
+    pub(super) fn build(mut self) -> Result<Plan, Invalid> {
+        let [channel_names, source_names, sink_names] =
+            ["channels", "sources", "sinks"].map(|kind| self.configured(kind));
+        self.check_agent_keys(source_names.is_empty() && sink_names.is_empty());
+
+        let mut channels = Vec::new();
+        for name in &channel_names {
+            if let Some((channel, ())) = self.component("channels", name, CHANNELS, |_| Some(())) {
+                let dir = self.setup.log_dir(name, &channel)?;
+                channels.push(PlannedChannel { name: name.clone(), dir, channel, sinks: Vec::new() });
+            }
+        }
+        let index_of = |channels: &[PlannedChannel], name: &String| {
+            channels.iter().position(|channel| channel.name == *name)
+        };
+
+        let mut sources = Vec::new();
+        for name in source_names {
+            let wiring = |section: &mut Section<'_>| {
+                check_routing(section);
+                wired_channels(section, "channels", &channel_names)
+            };
+            if let Some((source, wired)) = self.component("sources", &name, SOURCES, wiring) {
+                let channels = wired.iter().filter_map(|name| index_of(&channels, name)).collect();
+                sources.push(PlannedSource { name, source, channels });
+            }
+        }
+        for name in sink_names {
+            let wiring =
+                |section: &mut Section<'_>| match &wired_channels(section, "channel", &channel_names)?[..] {
+                    [only] => Some(only.clone()),
+                    _ => section.refuse("channel", "a sink takes from one channel; add a sink for each"),
+                };
+            if let Some((sink, wired)) = self.component("sinks", &name, SINKS, wiring)
+                && let Some(index) = index_of(&channels, &wired)
+            {
+                channels[index].sinks.push((name, sink));
+            }
+        }
+
+        if self.problems.iter().all(|problem| problem.severity != Severity::Error) {
+            for channel in channels.iter().filter(|channel| channel.sinks.is_empty()) {
+                self.agent_section().warn(
+                    "channels",
+                    format_args!("no sink takes from {}, so its events only pile up", channel.name),
+                );
+            }
+        }
+        Ok(Plan {
+            agent: self.setup.agent.clone(),
+            zone: self.setup.environment.zone.clone(),
+            channels,
+            sources,
+        })
+    }
+
+    fn section(&mut self, prefix: String) -> Section<'_> {
+        let entries = &self.setup.entries;
+        let first = entries
+            .range(prefix.clone()..)
+            .take_while(|(key, _)| key.starts_with(&prefix))
+            .map(|(_, entry)| &entry.place)
+            .min();
+        let anchor =
+            first.cloned().unwrap_or_else(|| Place { file: self.setup.first_file().into(), line: 1 });
+        Section::new(prefix, entries, anchor, self.problems)
+    }
+
+    fn agent_section(&mut self) -> Section<'_> {
+        self.section(format!("{}.", self.setup.agent))
+    }
+
+    /// The names of one kind that are both listed and configured.
+    fn configured(&mut self, kind: &str) -> Vec<String> {
+        let mut section = self.agent_section();
+        let Names(mut listed) = section.get(kind).flatten().unwrap_or_default();
+        if listed.len() > MAX_COMPONENTS {
+            return section
+                .refuse(kind, format_args!("lists more than {MAX_COMPONENTS} names"))
+                .unwrap_or_default();
+        }
+        let keys = section.keys_under(&format!("{kind}."));
+        let name_in =
+            |key: &'_ String| key[kind.len() + 1..].split('.').next().unwrap_or_default().to_owned();
+        let configured: BTreeSet<_> = keys.iter().map(name_in).collect();
+
+        let mut reported = BTreeSet::new();
+        for key in keys.iter().filter(|key| !listed.contains(&name_in(key))) {
+            let name = name_in(key);
+            if reported.len() < MAX_COMPONENTS && reported.insert(name.clone()) {
+                section.warn(
+                    key,
+                    format_args!(
+                        "{name} is not listed in {kind}, so its keys are ignored{}",
+                        nearest(&name, &listed)
+                    ),
+                );
+            }
+        }
+        listed.retain(|name| {
+            if name.contains(['.', '/', '\0']) {
+                section
+                    .refuse::<()>(kind, format_args!("{name:?} cannot be a name, which has no dot or slash"));
+            } else if !configured.contains(name) {
+                section.warn(
+                    kind,
+                    format_args!("{name} has no keys, and is ignored{}", nearest(name, &reported)),
+                );
+            }
+            configured.contains(name)
+        });
+        listed
+    }
+
+    fn check_agent_keys(&mut self, is_empty: bool) {
+        let mut section = self.agent_section();
+        if section.get::<String>("sinkgroups").flatten().is_some() {
+            section.refuse::<()>(
+                "sinkgroups",
+                "sink groups are not available; without one, the sinks of a channel share its events",
+            );
+        }
+        if is_empty {
+            section.refuse::<()>("sources", "the agent has neither a source nor a sink");
+        }
+        for key in section.keys_under("") {
+            let kind = key.split('.').next().unwrap_or(&key);
+            if !KINDS.contains(&kind) {
+                section.warn(&key, format_args!("unknown key, ignored{}", nearest(kind, KINDS)));
+            }
+        }
+    }
+
+    /// Builds one component, and reads with `wiring` the keys that all of its kind have.
+    fn component<T, W>(
+        &mut self,
+        kind: &str,
+        name: &str,
+        registry: &[Kind<T>],
+        wiring: impl FnOnce(&mut Section<'_>) -> Option<W>,
+    ) -> Option<(T, W)> {
+        let environment = &self.setup.environment;
+        let mut section = self.section(format!("{}.{kind}.{name}.", self.setup.agent));
+        let wired = wiring(&mut section);
+        let found = find_type(&mut section, registry)?;
+        for key in found.keys.iter().map(|key| key.name).chain(found.ignored_keys.iter().copied()) {
+            section.ignore(&key.split_once('<').map_or(key.to_owned(), |(start, _)| format!("{start}*")));
+        }
+        let component = (found.build)(&mut section, environment);
+        section.finish();
+        Some((component?, wired?))
+    }
+}
+
+fn find_type<'r, T>(section: &mut Section<'_>, registry: &'r [Kind<T>]) -> Option<&'r Kind<T>> {
+    let aliases = registry.iter().flat_map(|kind| kind.names).filter(|name| !name.contains('.'));
+    let available = aliases.clone().copied().collect::<Vec<_>>().join(", ");
+    let Some(name) = section.get::<String>("type")? else {
+        return section.refuse("type", format_args!("must be set to one of {available}"));
+    };
+    if let Some(found) =
+        registry.iter().find(|kind| kind.names.iter().any(|known| known.eq_ignore_ascii_case(&name)))
+    {
+        return Some(found);
+    }
+    let hint = nearest(&name, aliases);
+    section.refuse(
+        "type",
+        match name.to_lowercase().as_str() {
+            _ if name.contains(['#', ' ']) => {
+                format!("{name:?} is not a type; a comment needs a line of its own")
+            }
+            flume if ABSENT_TYPES.contains(&flume) || flume.starts_with("org.apache.flume.") => {
+                format!("Flume's {name} is not available; the types are {available}")
+            }
+            class if class.contains('.') => format!(
+                "the Java class {name} cannot be loaded, since there is no JVM; the types are {available}"
+            ),
+            _ => format!("{name:?} is not one of {available}{hint}"),
+        },
+    )
+}
+
+/// The channels that `key` names. One that is unknown is an error: running without it would lose its events.
+fn wired_channels(section: &mut Section<'_>, key: &str, known: &[String]) -> Option<Vec<String>> {
+    let Some(Names(names)) = section.get(key)? else {
+        return section.refuse(key, format_args!("must be set; the channels are: {}", known.join(" ")));
+    };
+    match names.iter().find(|name| !known.contains(name)) {
+        Some(unknown) => section.refuse(
+            key,
+            format_args!("{unknown} is not a listed and configured channel{}", nearest(unknown, known)),
+        ),
+        None => Some(names),
+    }
+}
+
+/// Every source sends each event, unchanged, to all its channels.
+fn check_routing(section: &mut Section<'_>) {
+    if section.get::<String>("interceptors").flatten().is_some() {
+        section.refuse::<()>(
+            "interceptors",
+            "interceptors are not available; without a timestamp header, paths take the time of arrival",
+        );
+        section.ignore("interceptors.*");
+    }
+    let selector = section.get::<String>("selector.type").flatten().map(|name| name.to_lowercase());
+    if selector.is_some_and(|name| {
+        name != "replicating" && name != "org.apache.flume.channel.replicatingchannelselector"
+    }) {
+        section.refuse::<()>("selector.type", "only replicating is available");
+        section.ignore("selector.*");
+    }
+    if section.get::<String>("selector.optional").flatten().is_some() {
+        section.warn(
+            "selector.optional",
+            "every channel is required, so the source waits when one of these is full",
+        );
+    }
+}

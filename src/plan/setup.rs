@@ -1,0 +1,195 @@
+//! The configuration as it was loaded, and the facts of the process that it is to run in.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use flumen_component::{Environment, Problem, Severity, Value, Zone, nearest};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::builder::Builder;
+use super::{Invalid, Plan};
+use crate::channel::Channel;
+use crate::cli::{AgentOptions, SystemProperties};
+use crate::config::{self, Entries, Lookups};
+
+/// A file that is no configuration at all would have a problem on every line.
+const MAX_SHOWN_PROBLEMS: usize = 100;
+
+/// Descriptors for the standard streams, signals and listings, and for each log and its readers.
+const FIXED_DESCRIPTORS: usize = 12;
+const DESCRIPTORS_PER_COMPONENT: usize = 4;
+
+pub(crate) struct Setup {
+    pub(super) agent: String,
+    pub(super) entries: Entries,
+    pub(super) environment: Environment,
+    /// What loading found. Building adds to it.
+    problems: Vec<Problem>,
+    data_dir: Option<PathBuf>,
+    first_file: PathBuf,
+}
+
+impl Setup {
+    pub(crate) fn load(
+        options: AgentOptions,
+        conf_dir: Option<PathBuf>,
+        system: &SystemProperties,
+    ) -> Result<Self, Invalid> {
+        let files = if options.conf_uri.is_empty() { options.conf_file } else { options.conf_uri };
+        let (mut all, mut problems) = (Entries::new(), Vec::new());
+        for file in &files {
+            let bytes = config::read(file)
+                .map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
+            config::parse(&bytes, file, &mut all, &mut problems);
+        }
+        let agent = choose_agent(&all, options.name, &files[0])?;
+
+        // A key of another agent is that agent's concern. One of no agent is most likely a slip.
+        let agents = config::agents(&all);
+        let owner = |key: &str| key.split('.').next().and_then(|owner| agents.get(owner).copied());
+        problems.retain(|problem| owner(&problem.key).is_none_or(|owner| owner == agent));
+        for (key, entry) in all.iter().filter(|(key, _)| owner(key).is_none() && !is_referenced(key, &all)) {
+            let message = format!(
+                "belongs to no agent, and is ignored{}",
+                nearest(key.split('.').next().unwrap_or(key), &agents)
+            );
+            problems.push(Problem {
+                severity: Severity::Warning,
+                place: entry.place.clone(),
+                key: key.clone(),
+                message,
+            });
+        }
+
+        let zone = match system.get("user.timezone").filter(|id| !id.is_empty()) {
+            Some(id) => Zone::parse(id).map_err(|message| Invalid(format!("-Duser.timezone: {message}")))?,
+            None => system_zone()?,
+        };
+        let variables = env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let now = Timestamp::now().to_zoned_datetime(zone.0.clone());
+        let entries = config::substitute(
+            &all,
+            &agent,
+            &Lookups { environment: variables.collect(), system: system.clone(), now },
+            &mut problems,
+        );
+
+        let components = entries.keys().filter(|key| key.ends_with(".type")).count();
+        let environment = Environment {
+            zone,
+            home: system.get("user.home").map(PathBuf::from),
+            conf_dir: conf_dir.as_deref().map(absolute).transpose()?,
+            max_open_files: share_of_descriptors(components),
+        };
+        let data_dir = options.data_dir.as_deref().map(absolute).transpose()?;
+        Ok(Self { agent, entries, environment, problems, data_dir, first_file: absolute(&files[0])? })
+    }
+
+    /// Builds the components, and shows each problem, in the order of the file.
+    pub(crate) fn plan(&self, show: impl FnMut(&Problem)) -> Result<Plan, Invalid> {
+        let mut problems = self.problems.clone();
+        let is_error = |problem: &Problem| problem.severity == Severity::Error;
+        // Components would only stumble over what could not be read.
+        let plan = (!problems.iter().any(is_error)).then(|| Builder::new(self, &mut problems).build());
+
+        problems.sort_by_key(|problem| !is_error(problem));
+        let errors = problems.iter().filter(|problem| is_error(problem)).count();
+        problems.truncate(MAX_SHOWN_PROBLEMS);
+        problems.sort_by(|a, b| a.place.cmp(&b.place));
+        problems.iter().for_each(show);
+        match (plan, errors) {
+            (Some(plan), 0) => plan,
+            (_, 1) => Err(Invalid("the configuration has 1 error".into())),
+            _ => Err(Invalid(format!("the configuration has {errors} errors"))),
+        }
+    }
+
+    pub(super) fn first_file(&self) -> &Path {
+        &self.first_file
+    }
+
+    /// Where a channel's log is kept.
+    pub(super) fn log_dir(&self, name: &str, channel: &Channel) -> Result<PathBuf, Invalid> {
+        let parent = match (&self.data_dir, channel.flume_dirs.first()) {
+            (Some(data_dir), _) => data_dir.clone(),
+            (None, Some(flume_dir)) => flume_dir.join(format!("flumen-{}", self.agent)),
+            (None, None) => self.state_dir()?,
+        };
+        Ok(parent.join(name))
+    }
+
+    /// A folder for this file and agent, however the file's folder is spelt.
+    fn state_dir(&self) -> Result<PathBuf, Invalid> {
+        let base = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let base = base.or_else(|| Some(self.environment.home.as_ref()?.join(".local/state")));
+        let base = base
+            .ok_or_else(|| Invalid("there is no home folder to keep the logs in; pass --data-dir".into()))?;
+        let folder =
+            self.first_file.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+        let file = folder.join(self.first_file.file_name().unwrap_or_default());
+        let (stem, digest) =
+            (file.file_stem().unwrap_or_default().display(), xxh3_64(file.as_os_str().as_encoded_bytes()));
+        Ok(base.join(format!("flumen/{stem}-{digest:016x}/{}", self.agent)))
+    }
+}
+
+fn choose_agent(all: &Entries, name: Option<String>, file: &Path) -> Result<String, Invalid> {
+    let (agents, file) = (config::agents(all), file.display());
+    let listed = agents.iter().take(20).copied().collect::<Vec<_>>().join(", ");
+    let agent = match (name, agents.first()) {
+        (_, None) => {
+            return Err(Invalid(format!(
+                "{file} has no agent: no key such as a1.sources, a1.channels or a1.sinks"
+            )));
+        }
+        (Some(name), _) if agents.contains(name.as_str()) => name,
+        (Some(name), _) => {
+            return Err(Invalid(format!(
+                "{file} has no agent {name}, only {listed}{}",
+                nearest(&name, &agents)
+            )));
+        }
+        (None, Some(only)) if agents.len() == 1 => (*only).to_owned(),
+        (None, _) => {
+            return Err(Invalid(format!("{file} has several agents; choose one of {listed} with -n")));
+        }
+    };
+    if agent.is_empty() || agent.contains(['/', '\0']) {
+        return Err(Invalid(format!(
+            "{agent:?} cannot be an agent's name, since a folder is named after it"
+        )));
+    }
+    Ok(agent)
+}
+
+/// Whether a key is there for `${key}` to use. In a huge file, all are taken to be.
+fn is_referenced(key: &str, all: &Entries) -> bool {
+    let reference = format!("${{{key}");
+    all.len() > 5000 || all.values().any(|entry| entry.value.contains(&reference))
+}
+
+/// `TZ` is read as Java reads it, where `GMT+8` lies east. A host with no zone at all is on UTC.
+fn system_zone() -> Result<Zone, Invalid> {
+    match (env::var("TZ").ok().filter(|id| !id.is_empty()), TimeZone::try_system()) {
+        (Some(id), system) => Zone::parse(&id)
+            .or_else(|message| system.map(Zone).map_err(|_| Invalid(format!("TZ: {message}")))),
+        (None, system) => Ok(Zone(system.unwrap_or(TimeZone::UTC))),
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, Invalid> {
+    PathBuf::parse(&path.to_string_lossy()).map_err(Invalid)
+}
+
+/// Raises the limit on open files as the JVM does, and divides it.
+fn share_of_descriptors(components: usize) -> usize {
+    let hard = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    (limit.saturating_sub(FIXED_DESCRIPTORS + DESCRIPTORS_PER_COMPONENT * components) / components.max(1))
+        .max(4)
+}

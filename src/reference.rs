@@ -1,0 +1,49 @@
+//! The reference page, from the components' own declarations.
+
+use flumen_component::Kind;
+use flumen_export::SINKS;
+use flumen_ingest::SOURCES;
+
+use crate::channel::CHANNELS;
+
+const INTRODUCTION: &str = "# Reference
+
+Every type and key, generated from the components' declarations by
+`cargo run --example reference > docs/reference.md`. A key follows `<agent>.<sources|channels|sinks>.<name>.`.
+Each component also has `type`; a source has `channels`, and a sink `channel`.
+[configuration.md](configuration.md) has the file's syntax.
+";
+
+/// The text of `docs/reference.md`.
+pub fn reference() -> String {
+    [INTRODUCTION.to_owned(), kinds("Source", SOURCES), kinds("Channel", CHANNELS), kinds("Sink", SINKS)]
+        .concat()
+}
+
+fn kinds<T>(title: &str, registry: &[Kind<T>]) -> String {
+    let code = |names: &mut dyn Iterator<Item = &&str>| {
+        names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    };
+    let mut page = String::new();
+    for kind in registry {
+        page += &format!(
+            "\n## {title} {}\n\n{}\n",
+            code(&mut kind.names.iter().filter(|name| !name.contains('.'))),
+            kind.about
+        );
+        if !kind.keys.is_empty() {
+            page += "\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n";
+        }
+        for key in kind.keys {
+            let default =
+                key.default.map_or(if key.is_required { "required" } else { "" }.to_owned(), |default| {
+                    format!("`{default}`")
+                });
+            page += &format!("| `{}` | {} | {default} | {} |\n", key.name, key.value_type, key.help.trim());
+        }
+        if !kind.ignored_keys.is_empty() {
+            page += &format!("\nAccepted, with no effect: {}.\n", code(&mut kind.ignored_keys.iter()));
+        }
+    }
+    page
+}
