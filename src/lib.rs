@@ -6,6 +6,7 @@ mod agent;
 mod channel;
 mod cli;
 mod launcher;
+mod memory;
 mod plan;
 mod reference;
 
@@ -22,6 +23,7 @@ pub use reference::reference;
 
 /// Runs the command line. Exits with 1 for a failure at run time, and 2 for bad usage or configuration.
 pub fn main() -> ExitCode {
+    memory::return_large_buffers();
     let Err(error) = run() else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
     ExitCode::from(if error.is::<Invalid>() || error.is::<Misconfigured>() { 2 } else { 1 })

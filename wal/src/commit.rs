@@ -20,6 +20,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use crate::disk::AlignedBuf;
 use crate::frame::{self, Kind, Label, Payload};
 use crate::group::Group;
+use crate::packed::Packer;
 use crate::state::{self, Change, State};
 use crate::synced::Synced;
 use crate::writer::Writer;
@@ -32,6 +33,10 @@ const MAX_GROUP_BYTES: u64 = 4 << 20;
 /// likely to append again. Otherwise they split into two camps that each pay for a sync.
 const WORTH_A_SYNC_BYTES: u64 = 512 << 10;
 
+/// Batches that may be compressed as they are appended. Smaller ones gain too little, and larger
+/// ones would leave their thread with a buffer of their size.
+const PACKABLE_BYTES: Range<usize> = 32 << 10..2 << 20;
+
 pub(crate) struct Commit {
     queue: Mutex<Queue>,
     /// For the callers that wait on a group, by the parity of its number.
@@ -42,7 +47,6 @@ pub(crate) struct Commit {
     /// Rung when a segment is sealed or the allowance runs out.
     pub janitor: Bell,
     segment_limit: u64,
-    cache_limit: usize,
 }
 
 struct Queue {
@@ -86,7 +90,8 @@ fn open_segment(header: segment::Header, state: &State, bytes: AlignedBuf, limit
     let mut group = Group::opening(header, bytes);
     let label =
         Label { kind: Kind::Snapshot, first_offset: header.first_offset, count: 0, time_ms: now_ms() };
-    group.push(label, &Payload::of_bytes(&state::encode(state)));
+    let snapshot = Payload::owning(state::encode(state));
+    group.push(label, &snapshot, snapshot.crc());
     // However large the state grows, its copies take no more than a fifth of the log.
     let seal_at = limit.max(5 * group.end_position());
     (group, seal_at)
@@ -134,7 +139,6 @@ impl Commit {
             synced: Mutex::new(synced),
             janitor: Bell::default(),
             segment_limit,
-            cache_limit: options.cache_bytes,
         }
     }
 
@@ -151,8 +155,17 @@ impl Commit {
     }
 
     fn enqueue(&self, batch: &Batch<'_>, changes: &[Change]) -> Result<(Guard<'_>, Range<u64>)> {
-        let payload = Payload::of_batch(batch, changes)?;
-        let time_ms = now_ms();
+        let mut payload = Payload::of_batch(batch, changes)?;
+        let mut label =
+            Label { kind: Kind::Batch, first_offset: 0, count: batch.len() as u32, time_ms: now_ms() };
+        let unpacked_bytes = payload.len();
+        // While delivery is behind, a batch is better compressed now than after its wait: the disk
+        // writes a sixth as much, the cache holds six times as many, and intake slows down.
+        if PACKABLE_BYTES.contains(&unpacked_bytes) && lock(&self.synced).cache.is_strained() {
+            (label, payload) = Packer::pack_alone(label, &payload).unwrap_or((label, payload));
+        }
+        let payload_crc = payload.crc();
+
         let mut queue = lock(&self.queue);
         queue.check()?;
         // Frames without events are never refused for space: it is they that free it.
@@ -169,14 +182,11 @@ impl Commit {
                 self.janitor.ring();
             }
         }
-        let label = Label {
-            kind: Kind::Batch,
-            first_offset: queue.open.end_offset,
-            count: batch.len() as u32,
-            time_ms,
-        };
-        queue.open.push(label, &payload);
+        label.first_offset = queue.open.end_offset;
+        queue.open.push(label, &payload, payload_crc);
         queue.state.apply(changes);
+        // Recovery has to unpack the segment, so it is the unpacked size that bounds its time.
+        queue.seal_at = queue.seal_at.saturating_sub((unpacked_bytes - payload.len()) as u64);
         Ok((queue, label.offsets()))
     }
 
@@ -194,7 +204,7 @@ impl Commit {
         while queue.synced_to <= number {
             queue.check()?;
             if queue.can_commit() {
-                queue = self.commit_open_group(queue);
+                queue = self.commit_open_group(queue, true);
                 continue;
             }
             queue.sleepers[parity] += 1;
@@ -221,7 +231,8 @@ impl Commit {
         let mut queue = lock(&self.queue);
         while queue.failure.is_none() {
             if queue.can_commit() {
-                queue = self.commit_open_group(queue);
+                let is_awaited = queue.sleepers != [0; 2] || !queue.wakers.is_empty();
+                queue = self.commit_open_group(queue, is_awaited);
             } else {
                 queue.committer_sleeps = true;
                 queue = sleep(&self.committer_needed, queue);
@@ -229,17 +240,17 @@ impl Commit {
         }
     }
 
-    fn commit_open_group<'a>(&'a self, mut queue: Guard<'a>) -> Guard<'a> {
+    fn commit_open_group<'a>(&'a self, mut queue: Guard<'a>, is_awaited: bool) -> Guard<'a> {
         let mut writer = queue.writer.take().expect("checked by can_commit");
         let (number, low_water) = (queue.open_number, queue.state.delivery.low_water());
         let mut group = self.take_open_group(&mut queue);
         drop(queue);
 
-        if let Err(error) = writer.commit(&mut group) {
+        if let Err(error) = writer.commit(&mut group, is_awaited) {
             return self.stop(lock(&self.queue), error);
         }
         let seals_segment = group.opens_segment();
-        let watchers = lock(&self.synced).advance(group, low_water, self.cache_limit);
+        let watchers = lock(&self.synced).advance(group, low_water);
         watchers.into_iter().for_each(Waker::wake);
         if seals_segment {
             self.janitor.ring();
@@ -261,7 +272,7 @@ impl Commit {
 
     /// Replaces the open group with an empty one, or with the start of the next segment.
     fn take_open_group(&self, queue: &mut Queue) -> Group {
-        let bytes = lock(&self.synced).spare_buffer();
+        let bytes = lock(&self.synced).cache.spare_buffer();
         let next = if queue.open.end_position() < queue.seal_at {
             queue.open.successor(bytes)
         } else {

@@ -83,7 +83,7 @@ impl Consumer {
             self.write_off(&damage).inspect_err(|_| self.release(&damage.offsets.clone().into()))?;
             return Err(Error::Damaged(damage));
         };
-        lock(&self.commit.synced).claimed_to = claimed.end;
+        lock(&self.commit.synced).cache.claimed_to = claimed.end;
         self.reader.seek(claimed.start);
         self.reader.read_before(claimed.end)
     }

@@ -127,19 +127,17 @@ impl Header {
 /// Above [`MAX_FRAME_BYTES`], because packing can add to a frame that does not compress.
 pub(crate) const MAX_STORED_BYTES: usize = 2 * MAX_FRAME_BYTES;
 
-/// A payload with its checksum, made before any lock is taken.
+/// A payload, in the pieces that it was given in.
 pub(crate) struct Payload<'a> {
     head: Vec<u8>,
     rest: [&'a [u8]; 3],
-    crc: u32,
 }
 
 impl<'a> Payload<'a> {
     pub(crate) fn of_batch(batch: &'a Batch<'_>, changes: &[Change]) -> Result<Self> {
         let mut head = Vec::new();
         varint::put_bytes(&mut head, &if changes.is_empty() { Vec::new() } else { state::encode(changes) });
-        let rest = batch.encode(&mut head);
-        let payload = Self::new(head, rest);
+        let payload = Self { rest: batch.encode(&mut head), head };
         match payload.len() {
             len if len > MAX_FRAME_BYTES => Err(Error::TooLarge(len)),
             _ => Ok(payload),
@@ -147,15 +145,11 @@ impl<'a> Payload<'a> {
     }
 
     pub(crate) fn of_bytes(bytes: &'a [u8]) -> Self {
-        Self::new(Vec::new(), [bytes, &[], &[]])
+        Self { head: Vec::new(), rest: [bytes, &[], &[]] }
     }
 
-    fn new(head: Vec<u8>, rest: [&'a [u8]; 3]) -> Self {
-        let mut payload = Self { head, rest, crc: 0 };
-        let mut crc = crc32fast::Hasher::new();
-        payload.parts().for_each(|part| crc.update(part));
-        payload.crc = crc.finalize();
-        payload
+    pub(crate) fn owning(bytes: Vec<u8>) -> Self {
+        Self { head: bytes, rest: [&[]; 3] }
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &[u8]> {
@@ -166,8 +160,11 @@ impl<'a> Payload<'a> {
         self.parts().map(<[u8]>::len).sum()
     }
 
-    pub(crate) fn header(&self, label: Label, unsynced_bytes: u32) -> Header {
-        Header { label, payload_bytes: self.len() as u32, payload_crc: self.crc, unsynced_bytes }
+    /// Apart from the header, so that it can be taken before any lock is.
+    pub(crate) fn crc(&self) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        self.parts().for_each(|part| crc.update(part));
+        crc.finalize()
     }
 }
 

@@ -1,7 +1,7 @@
 //! A group: the frames that one write and one sync make durable.
 
 use crate::disk::AlignedBuf;
-use crate::frame::{Label, Payload, Salt};
+use crate::frame::{Header, Label, Payload, Salt};
 use crate::segment;
 
 pub(crate) struct Group {
@@ -49,8 +49,9 @@ impl Group {
         self.end_position() - self.start_position
     }
 
-    pub(crate) fn push(&mut self, label: Label, payload: &Payload<'_>) {
-        let header = payload.header(label, self.own_bytes() as u32);
+    pub(crate) fn push(&mut self, label: Label, payload: &Payload<'_>, payload_crc: u32) {
+        let (payload_bytes, unsynced_bytes) = (payload.len() as u32, self.own_bytes() as u32);
+        let header = Header { label, payload_bytes, payload_crc, unsynced_bytes };
         let header = header.encode(self.salt, self.end_position());
         self.bytes.extend(&header);
         payload.parts().for_each(|part| self.bytes.extend(part));

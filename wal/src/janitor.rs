@@ -139,7 +139,7 @@ impl Janitor {
     fn rest(&self) -> Result<()> {
         self.commit.shrink();
         let mut synced = lock(&self.commit.synced);
-        synced.drop_cache();
+        synced.cache.clear();
         let active = synced.segments[synced.segments.len() - 1];
         let events = synced.mark.end_offset - active.name.first_offset;
         let waiting = events.min(synced.mark.end_offset.saturating_sub(synced.low_water));

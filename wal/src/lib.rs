@@ -43,6 +43,7 @@ pub mod disk;
 
 mod batch;
 mod bell;
+mod cache;
 mod checkpoint;
 mod commit;
 mod consumer;
@@ -57,6 +58,7 @@ mod log;
 mod offsets;
 mod options;
 mod pack;
+mod packed;
 mod reader;
 mod recovery;
 mod retention;

@@ -27,6 +27,7 @@ pub struct Log {
     id: LogId,
     folder: Folder,
     recovery: Recovery,
+    cache_bytes: usize,
     commit: Arc<Commit>,
     unclaimed: Arc<Mutex<Unclaimed>>,
     janitor: Arc<Mutex<Janitor>>,
@@ -71,10 +72,12 @@ impl Log {
 
         // Each opening begins a segment, so that nothing is ever appended to what a crash left.
         let unclaimed = Arc::new(Mutex::new(Unclaimed::new(&state.delivery)));
+        synced.cache.claimed_to = state.delivery.low_water();
         let commit = Arc::new(Commit::new(Writer::new(folder.clone()), header, state, synced, &options));
         commit.flush()?;
 
-        let (signals, has_janitor) = (Arc::<Signals>::default(), options.maintain_in_background);
+        let signals = Arc::<Signals>::default();
+        let Options { cache_bytes, maintain_in_background: has_janitor, .. } = options;
         let mut janitor =
             Janitor::new(folder.clone(), header.log, Arc::clone(&commit), options, Arc::clone(&signals));
         janitor.start()?;
@@ -82,6 +85,7 @@ impl Log {
             id: header.log,
             folder,
             recovery,
+            cache_bytes,
             commit,
             unclaimed,
             janitor: Arc::new(Mutex::new(janitor)),
@@ -133,6 +137,7 @@ impl Log {
 
     /// A consumer, which competes with the log's other consumers for undelivered events.
     pub fn consumer(&self) -> Consumer {
+        lock(&self.commit.synced).cache.limit = self.cache_bytes;
         let (folder, commit, unclaimed) = (self.folder.clone(), self.commit.clone(), self.unclaimed.clone());
         Consumer { reader: self.reader(), folder, commit, unclaimed }
     }

@@ -10,7 +10,7 @@ use crate::events::Index;
 use crate::folder::Folder;
 use crate::frame::{Header, Kind, Label};
 use crate::horizon::Horizon;
-use crate::pack::Unpacked;
+use crate::packed::Unpacked;
 use crate::scanner::Scanner;
 use crate::segment::{LogId, Name};
 use crate::{Damage, Error, Events, Result};

@@ -11,9 +11,9 @@ use crate::checkpoint::{self, Mark};
 use crate::disk::{AlignedBuf, BLOCK_BYTES, Disk};
 use crate::error::During;
 use crate::folder::Folder;
-use crate::frame::{self, Kind, Label};
+use crate::frame;
 use crate::offsets::Delivery;
-use crate::pack::Unpacked;
+use crate::packed::Unpacked;
 use crate::scanner::Scanner;
 use crate::segment::{LogId, Name};
 use crate::walk::{Ending, walk};
@@ -73,6 +73,7 @@ impl Survey {
         let mut state = State::default();
         state.delivery = Delivery::up_to(segments[0].first_offset);
         let (mut ending, mut latest_ms, mut damage) = (Ending::default(), 0, Vec::new());
+        let mut unpacked = Unpacked::default();
         for &name in &segments[newest_snapshot(folder, log, &segments)?..] {
             let synced_to = match name.sequence {
                 _ if name != newest || name.is_packed => u64::MAX,
@@ -86,7 +87,10 @@ impl Survey {
                 name.first_offset,
                 synced_to,
                 |label, payload| {
-                    replay(label, payload, &mut state);
+                    // A payload that has the right checksum and the wrong layout changes nothing.
+                    unpacked.visit(label, payload, |label, payload| {
+                        frame::replay(label.kind, payload, &mut state);
+                    });
                     latest_ms = latest_ms.max(if label.count > 0 { label.time_ms } else { 0 });
                 },
             )?;
@@ -133,19 +137,6 @@ fn newest_snapshot(folder: &Folder, log: LogId, segments: &[Name]) -> Result<usi
         }
     }
     Ok(0)
-}
-
-/// A payload that has the right checksum and the wrong layout changes nothing.
-fn replay(label: Label, payload: &[u8], state: &mut State) {
-    if label.kind != Kind::Packed {
-        frame::replay(label.kind, payload, state);
-        return;
-    }
-    let mut unpacked = Unpacked::default();
-    unpacked.load(label, payload);
-    while let Some((inner, bytes)) = unpacked.next() {
-        frame::replay(inner.kind, unpacked.payload(bytes), state);
-    }
 }
 
 /// Writes the last group again before syncing it: after a failed sync the page cache can hold

@@ -149,8 +149,10 @@ impl Scanner {
         if self.view(position).len() >= len {
             return Ok(());
         }
-        self.group =
-            self.cache.as_ref().and_then(|commit| lock(&commit.synced).cached(self.name.sequence, position));
+        self.group = self
+            .cache
+            .as_ref()
+            .and_then(|commit| lock(&commit.synced).cache.get(self.name.sequence, position));
         if self.group.is_some() && self.view(position).len() >= len {
             return Ok(());
         }

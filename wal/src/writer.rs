@@ -16,7 +16,7 @@ use crate::group::Group;
 const DRAFT_NAME: &str = "segment.tmp";
 
 /// Syncing blocks that were written before updates no metadata, which about halves the time of a
-/// small sync. So ahead of groups below this size the file is filled with zeros. Larger groups
+/// small sync. So ahead of awaited groups below this size the file is filled with zeros. Others
 /// would lose more by writing everything twice.
 const SMALL_GROUP_BYTES: u64 = 256 << 10;
 const MAX_FILL_BYTES: u64 = 2 << 20;
@@ -41,7 +41,8 @@ impl Writer {
         Self { folder, active: None, zeros: AlignedBuf::default() }
     }
 
-    pub(crate) fn commit(&mut self, group: &mut Group) -> Result<()> {
+    /// `is_awaited` says whether a caller is waiting for this very sync.
+    pub(crate) fn commit(&mut self, group: &mut Group, is_awaited: bool) -> Result<()> {
         if group.opens_segment() {
             self.seal();
             let (file, path) =
@@ -55,7 +56,8 @@ impl Writer {
         file.write_at(blocks, group.block_position).during("write", path)?;
         *used_bytes = group.block_position + blocks.len() as u64;
 
-        if *used_bytes > *filled_bytes && group.own_bytes() < SMALL_GROUP_BYTES && !group.opens_segment() {
+        let is_worth_filling = is_awaited && group.own_bytes() < SMALL_GROUP_BYTES && !group.opens_segment();
+        if is_worth_filling && *used_bytes > *filled_bytes {
             let fill = (*used_bytes).clamp(16 * BLOCK_BYTES as u64, MAX_FILL_BYTES);
             self.zeros.resize(fill as usize);
             // Only an optimisation, so a full disk must not fail the group over it.

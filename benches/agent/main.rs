@@ -1,0 +1,184 @@
+//! The whole agent, with every sync, beside the limit and whichever peers are installed.
+//!
+//! Name parts to run only those: `tail`, `shapes`, `sustained`, `netcat`, `footprint`, `hdfs`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod footprint;
+#[path = "../../tests/support/hadoop.rs"]
+mod hadoop;
+mod input;
+mod job;
+mod peers;
+mod process;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use common::{ROUNDS, access_line, is_wanted, median, scratch};
+use input::Input;
+use job::{FILE_ROLL_SINK, HDFS_SINK, Job};
+use process::{Cost, Process, visible_bytes};
+
+const USUAL_LINES: u64 = 2_000_000;
+
+type Contender<'a> = (&'a str, Box<dyn Fn() -> Cost + 'a>);
+
+/// Runs the contenders in turns. The first is what the others are measured against.
+fn compare(title: &str, input: &Input, contenders: &[Contender<'_>]) {
+    let rounds: Vec<Vec<_>> =
+        (0..ROUNDS).map(|_| contenders.iter().map(|(_, run)| run()).collect()).collect();
+    let column =
+        |index: usize, figure: &dyn Fn(Cost) -> f64| median(rounds.iter().map(|round| figure(round[index])));
+    let rate = |index| column(index, &|cost| cost.share * input.lines as f64 / cost.seconds);
+    println!("{title}: {} lines, {} MB; medians of {ROUNDS}.\n", input.lines, input.bytes / 1_000_000);
+    println!("| | Thousand lines/s | Of the first | Peak MiB |\n|---|---|---|---|");
+    for (index, (name, _)) in contenders.iter().enumerate() {
+        let peak = Some(column(index, &|cost| cost.peak_mib)).filter(|peak| *peak > 0.0);
+        let peak = peak.map(|peak| format!("{peak:.0}")).unwrap_or_default();
+        println!("| {name} | {:.0} | {:.0}% | {peak} |", rate(index) / 1e3, 100.0 * rate(index) / rate(0));
+    }
+    println!();
+}
+
+fn drain(input: &Input, keys: &str) -> Cost {
+    let job = Job::tailing(input, keys);
+    let cost = job.drain();
+    // Only carriage returns may be missing.
+    assert!(
+        (input.bytes - input.lines..=input.bytes).contains(&visible_bytes(&job.path("out"))),
+        "the output is incomplete"
+    );
+    cost
+}
+
+/// The last file ends with the last line, so that the time includes its commit and no timer.
+fn live(input: &Input, keys: &str) -> Cost {
+    let roll = format!("sinks.k.hdfs.rollSize = 0\nsinks.k.hdfs.rollCount = {}", USUAL_LINES / 4);
+    Job::tailing(input, &format!("{HDFS_SINK}\n{roll}\n{keys}")).run_until_final(input.bytes)
+}
+
+/// The limit, `ours`, and up to `peers` of the installed peers.
+fn compare_tailing<'a>(title: &str, input: &'a Input, ours: Vec<Contender<'a>>, peers: usize) {
+    let mut contenders: Vec<Contender<'_>> = vec![("The limit", Box::new(|| peers::limit(input)))];
+    contenders.extend(ours);
+    for peer in peers::installed().take(peers) {
+        contenders.push((peer.program, Box::new(|| peer.tail(input))));
+    }
+    compare(title, input, &contenders);
+}
+
+fn tail(input: &Input) {
+    let ours: Vec<Contender<'_>> = vec![
+        ("Flumen, `hdfs` sink to `file://`", Box::new(|| drain(input, HDFS_SINK))),
+        ("The same without `--drain`", Box::new(|| live(input, ""))),
+        ("Flumen, `file_roll`", Box::new(|| drain(input, FILE_ROLL_SINK))),
+    ];
+    compare_tailing("Tail to files", input, ours, usize::MAX);
+}
+
+fn sustained() {
+    let input = &Input::generate(1, 10 * USUAL_LINES, access_line);
+    let run = || live(input, "channels.c.retentionBytes = 268435456");
+    compare_tailing("Sustained, past a retention of 256 MiB", input, vec![("Flumen", Box::new(run))], 1);
+}
+
+fn shapes() {
+    let shapes: [(_, _, _, input::LineMaker, _); 7] = [
+        ("A small file", 1, 10_000, access_line, ""),
+        ("40-byte lines", 1, 10_000_000, input::short_line, ""),
+        ("16 KB lines of random letters", 1, 25_000, input::long_line, ""),
+        ("CRLF", 1, USUAL_LINES, input::crlf_line, ""),
+        ("1,000 files", 1000, USUAL_LINES, access_line, ""),
+        ("A header for each line", 1, USUAL_LINES, access_line, "sources.r.byteOffsetHeader = true"),
+        (
+            "1,000 files into a bucket each",
+            1000,
+            USUAL_LINES,
+            access_line,
+            "sources.r.fileHeader = true\nsinks.k.hdfs.filePrefix = %{file}",
+        ),
+    ];
+    for (title, files, lines, make_line, keys) in shapes {
+        let input = &Input::generate(files, lines, make_line);
+        compare_tailing(
+            title,
+            input,
+            vec![("Flumen", Box::new(|| drain(input, &format!("{HDFS_SINK}\n{keys}"))))],
+            1,
+        );
+    }
+}
+
+/// One connection sends the input and reads an `OK` for each line.
+fn netcat(input: &Input) {
+    let run = || {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let job = Job::new(&format!("sources.r.type = netcat\nsources.r.port = {port}\n{HDFS_SINK}"));
+        let (agent, began) = (Process::start(&mut job.command()), Instant::now());
+        let connect = || {
+            TcpStream::connect(("127.0.0.1", port))
+                .inspect_err(|_| std::thread::sleep(Duration::from_millis(1)))
+                .ok()
+        };
+        let stream =
+            std::iter::repeat_with(connect).take(10_000).flatten().next().expect("the agent listens");
+        let replies = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                io::copy(&mut File::open(&input.files[0]).unwrap(), &mut &stream)
+                    .and_then(|_| stream.shutdown(Shutdown::Write))
+            });
+            io::copy(&mut (&stream).take(3 * input.lines), &mut io::sink()).unwrap()
+        });
+        assert_eq!(replies, 3 * input.lines);
+        Cost { seconds: began.elapsed().as_secs_f64(), peak_mib: agent.mib("VmHWM").unwrap(), share: 1.0 }
+    };
+    compare_tailing("Netcat to files, each line acknowledged", input, vec![("Flumen", Box::new(run))], 0);
+}
+
+/// Beside `hdfs dfs -put`, less the start of its JVM. The DataNode is told to sync that upload too.
+fn hdfs(input: &Input) {
+    if ["java", "mvn"].iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
+        return println!("Into HDFS: not measured, since it needs java and mvn.\n");
+    }
+    let work = scratch();
+    let cluster =
+        hadoop::Cluster::start(work.path(), &["--datanodes", "1", "-Ddfs.datanode.synconclose=true"]);
+    let target = format!("{}/bench", cluster.url);
+    let upload = |file: &std::path::Path| {
+        let began = Instant::now();
+        hadoop::dfs(&["-Ddfs.replication=1", "-put", file.to_str().unwrap(), &target]);
+        let seconds = began.elapsed().as_secs_f64();
+        hadoop::dfs(&["-rm", "-r", &target]);
+        seconds
+    };
+    let tiny = Input::generate(1, 1, access_line);
+    let put =
+        || Cost { seconds: upload(&input.files[0]) - upload(&tiny.files[0]), share: 1.0, ..Cost::default() };
+    let ours = || {
+        let cost = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.path = {target}")).drain();
+        hadoop::dfs(&["-rm", "-r", &target]);
+        cost
+    };
+    compare(
+        "Into HDFS, one DataNode",
+        input,
+        &[("`hdfs dfs -put`", Box::new(put)), ("Flumen", Box::new(ours))],
+    );
+}
+
+fn main() {
+    let usual = std::cell::LazyCell::new(|| Input::generate(1, USUAL_LINES, access_line));
+    let parts: [(_, &dyn Fn()); 6] = [
+        ("tail", &|| tail(&usual)),
+        ("sustained", &sustained),
+        ("shapes", &shapes),
+        ("netcat", &|| netcat(&usual)),
+        ("footprint", &footprint::measure),
+        ("hdfs", &|| hdfs(&usual)),
+    ];
+    parts.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
+}
