@@ -1,0 +1,92 @@
+use std::thread;
+use std::time::Duration;
+
+use flumen_wal::{Bell, Change, Log, OffsetSet, Options};
+
+use crate::{assert_holds, batch, deliver, fill, open, options, segments};
+
+fn claim_all(log: &Log) -> Vec<u64> {
+    let mut consumer = log.consumer();
+    std::iter::from_fn(|| Some(consumer.claim().unwrap()?.offsets())).flatten().collect()
+}
+
+#[test]
+fn only_what_was_not_delivered_is_claimed_after_reopening() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path());
+    fill(&log, 4);
+    assert_eq!(claim_all(&log).len(), 40);
+    [0..3, 7..25, 30..31].into_iter().for_each(|offsets| deliver(&log, offsets));
+    drop(log);
+
+    let log = open(dir.path());
+    assert_eq!(log.backlog(), 18);
+    log.consumer().reserve(&OffsetSet::from(34..36));
+    assert_eq!(claim_all(&log), [3..7, 25..30, 31..34, 36..40].into_iter().flatten().collect::<Vec<_>>());
+}
+
+#[test]
+fn competing_consumers_that_give_claims_back_deliver_each_event_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path());
+    let work = |seed| {
+        let (mut consumer, mut rng, mut delivered) =
+            (log.consumer(), fastrand::Rng::with_seed(seed), Vec::new());
+        while log.offsets().end < 5000 || log.backlog() > 0 {
+            let Some(offsets) = consumer.claim().unwrap().map(|events| events.offsets()) else { continue };
+            let kept = offsets.start..rng.u64(offsets.start..=offsets.end);
+            consumer.release(&(kept.end..offsets.end).into());
+            deliver(&log, kept.clone());
+            delivered.extend(kept);
+        }
+        delivered
+    };
+    let mut delivered: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..3).map(|seed| scope.spawn(move || work(seed))).collect();
+        fill(&log, 500);
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    delivered.sort_unstable();
+    assert_eq!(delivered, (0..5000).collect::<Vec<_>>());
+}
+
+/// A missed wake-up would hang, since nothing else is sent and no wait times out.
+#[test]
+fn a_thousand_single_events_each_wake_the_consumer() {
+    let dir = tempfile::tempdir().unwrap();
+    let (log, (arrived, has_arrived)) = (open(dir.path()), std::sync::mpsc::channel());
+    thread::scope(|scope| {
+        let (mut consumer, bell) = (log.consumer(), Bell::default());
+        scope.spawn(move || {
+            for _ in 0..1000 {
+                consumer.wake_when_ready(&bell.waker());
+                bell.wait(Duration::MAX);
+                arrived.send(consumer.claim().unwrap().unwrap().offsets()).unwrap();
+            }
+        });
+        for offset in 0..1000 {
+            drop(log.submit(&batch(offset..offset + 1), &[]).unwrap());
+            assert_eq!(has_arrived.recv().unwrap(), offset..offset + 1);
+        }
+    });
+}
+
+#[test]
+fn batches_are_compressed_as_they_come_while_delivery_is_behind() {
+    let dir = tempfile::tempdir().unwrap();
+    let options = Options { segment_bytes: 4 << 20, cache_bytes: 256 << 10, ..options() };
+    let log = Log::open(dir.path(), options.clone()).unwrap();
+    let _stalled = log.consumer();
+    for start in (0..100_000).step_by(1000) {
+        log.append(&batch(start..start + 1000), &[Change::put("position", &(start + 1000))]).unwrap();
+    }
+    drop(log);
+    let stored: u64 = segments(dir.path()).iter().map(|path| path.metadata().unwrap().len()).sum();
+    assert!(stored < 100_000 * crate::body(0).len() as u64 / 4, "{stored}");
+
+    let log = Log::open(dir.path(), options).unwrap();
+    assert_eq!(crate::position(&log), 100_000);
+    assert_holds(log.reader(), 0..100_000);
+    log.maintain().unwrap();
+    assert_holds(log.reader(), 0..100_000);
+}
