@@ -16,10 +16,21 @@ pub struct Cluster {
 impl Cluster {
     pub fn start(dir: &Path, options: &[&str]) -> Self {
         let mut command = Command::new(SCRIPT);
-        let mut child = command.arg("cluster").arg(dir).args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut cluster = Self { url: String::new(), answers: BufReader::new(child.stdout.take().unwrap()), child };
+        let mut child = command
+            .arg("cluster")
+            .arg(dir)
+            .args(options)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut cluster =
+            Self { url: String::new(), answers: BufReader::new(child.stdout.take().unwrap()), child };
         cluster.url = cluster.answer();
-        assert!(cluster.url.starts_with("hdfs://127.0.0.1:"), "the cluster did not start; it needs java and mvn");
+        assert!(
+            cluster.url.starts_with("hdfs://127.0.0.1:"),
+            "the cluster did not start; it needs java and mvn"
+        );
         cluster
     }
 

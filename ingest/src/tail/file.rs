@@ -25,9 +25,9 @@ impl FileId {
 }
 
 /// What shows that a file has changed, without reading it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Stamp {
-    modified: (i64, i64),
+    pub modified: (i64, i64),
     /// A rename moves this one too.
     changed: (i64, i64),
     pub len: u64,

@@ -56,6 +56,7 @@ impl Tailer {
     /// Reads on in the files that only our handles still reach, since the next run cannot.
     pub(super) fn rescue_deleted(&mut self, outlet: &mut Outlet) -> flumen_wal::Result<()> {
         let deadline = Instant::now() + RESCUE_TIME;
+        self.scan();
         let deleted = self.table.iter().filter(|(_, file)| file.gone.is_some() && file.handle.is_some());
         for number in deleted.map(|(number, _)| number).collect::<Vec<_>>() {
             if outlet.has_room() && self.table.contains(number) {

@@ -52,7 +52,7 @@ impl Tailer {
         strangers.sort_by_key(|listed| listed.name != Name::Matched);
         let mut ids = HashSet::new();
         strangers.retain(|listed| ids.insert(listed.id));
-        strangers.sort_by_key(|listed| (listed.stamp, &listed.path));
+        strangers.sort_by_key(|listed| (listed.stamp.modified, listed.name == Name::Matched, &listed.path));
         let has_lost_files =
             is_thorough && self.table.iter().any(|(_, file)| file.gone.is_some() && file.handle.is_none());
         for listed in strangers {

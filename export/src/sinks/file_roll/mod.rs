@@ -166,11 +166,7 @@ impl Sink for FileRoll {
 
     fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
         // Events written to a file that someone has deleted would be lost.
-        if self
-            .file
-            .as_ref()
-            .is_some_and(|file| file.unrecorded.is_empty() && OsDisk.size(&file.tail.path).is_err())
-        {
+        if self.file.as_ref().is_some_and(|file| OsDisk.size(&file.tail.path).is_err()) {
             self.tend(Pace::Stop, channel)?;
         }
         self.settle_failed(channel)?;

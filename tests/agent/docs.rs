@@ -1,0 +1,41 @@
+//! What the README and the reference page say is so.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Finished, Site, output_in};
+
+pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+
+/// A site with the repository's examples, and the arguments of the README's first command.
+pub fn readme_example() -> (Site, Vec<String>) {
+    let site = Site::new(&[]);
+    std::os::unix::fs::symlink(Path::new(REPOSITORY).join("examples"), site.path("examples")).unwrap();
+    let readme = fs::read_to_string(Path::new(REPOSITORY).join("README.md")).unwrap();
+    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    (site, command.split(' ').map(str::to_owned).collect())
+}
+
+pub fn sample_log() -> String {
+    fs::read_to_string(Path::new(REPOSITORY).join("examples/access.log")).unwrap()
+}
+
+#[test]
+fn the_readmes_first_command_ships_the_sample_once() {
+    let (site, arguments) = readme_example();
+    let run = || Finished::of(site.flumen(&[]).args(&arguments).env_remove("DESTINATION"));
+    let first = run();
+    first.assert_says(0, &["delivered 200 events into 1 file in "]);
+    assert_eq!(first.stdout.lines().count(), 1);
+    run().assert_says(0, &["delivered 0 events"]);
+    assert_eq!(output_in(&site.path("out/logs")), sample_log());
+    let shapes: Vec<_> =
+        site.out_files().iter().map(|path| path.replace(|c: char| c.is_ascii_digit(), "")).collect();
+    assert!(shapes.contains(&"logs/--//access..log".to_owned()), "{shapes:?}");
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let page = fs::read_to_string(Path::new(REPOSITORY).join("docs/reference.md")).unwrap();
+    assert!(page == flumen::reference(), "run: cargo run --example reference > docs/reference.md");
+}
