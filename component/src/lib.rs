@@ -14,7 +14,7 @@ mod zone;
 use std::path::PathBuf;
 
 pub use declare::{Field, Key, Kind};
-pub use problem::{Place, Printable, Problem, Severity, nearest};
+pub use problem::{MAX_PROBLEMS, Place, Printable, Problem, Severity, nearest};
 pub use retry::Retry;
 pub use section::{Entry, Section};
 pub use stop::Stop;

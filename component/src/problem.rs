@@ -4,6 +4,9 @@ use std::fmt::{self, Display, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+/// No more are shown, or looked for at any cost: a file that is no configuration has one on every line.
+pub const MAX_PROBLEMS: usize = 100;
+
 /// A line of a configuration file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::Bound;
 
-use crate::{Place, Problem, Severity, Value, nearest};
+use crate::{MAX_PROBLEMS, Place, Problem, Severity, Value, nearest};
 
 /// A value in a configuration file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,11 +86,11 @@ impl<'a> Section<'a> {
 
     /// Warns of each key that nothing asked for.
     pub fn finish(mut self) {
-        for key in self.keys_under("") {
-            if !self.asked.contains(&key) {
-                let hint = nearest(&key, &self.asked);
-                self.warn(&key, format_args!("unknown key, ignored{hint}"));
-            }
+        let mut unknown = self.keys_under("");
+        unknown.retain(|key| !self.asked.contains(key));
+        for key in unknown.iter().take(MAX_PROBLEMS.saturating_sub(self.problems.len())) {
+            let hint = nearest(key, &self.asked);
+            self.warn(key, format_args!("unknown key, ignored{hint}"));
         }
     }
 

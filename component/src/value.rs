@@ -1,6 +1,6 @@
 //! The types that a key's value can have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::num::{IntErrorKind, ParseIntError};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -73,6 +73,9 @@ impl Value for Seconds {
     }
 }
 
+/// Real lists have dozens at the most, and a component is a thread or two.
+const MAX_NAMES: usize = 1000;
+
 /// Names separated by blanks, each kept once.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Names(pub Vec<String>);
@@ -87,7 +90,13 @@ impl Value for Names {
         if text.contains('#') {
             return Err(format!("{text:?} is not a list of names"));
         }
-        let mut seen = std::collections::HashSet::new();
+        if text.contains(['"', '\'']) {
+            return Err(format!("{text} has quotes; write names without"));
+        }
+        if text.split_whitespace().count() > MAX_NAMES {
+            return Err(format!("lists more than {MAX_NAMES} names"));
+        }
+        let mut seen = HashSet::new();
         Ok(Self(text.split_whitespace().filter(|name| seen.insert(*name)).map(str::to_owned).collect()))
     }
 }

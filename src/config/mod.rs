@@ -21,7 +21,7 @@ pub type Entries = BTreeMap<String, Entry>;
 /// What can follow the agent's name in a key.
 pub(crate) const KINDS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups", "configfilters"];
 
-/// A file with ten thousand components has about a tenth of this.
+/// Far above any real file, which has a few kilobytes.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {

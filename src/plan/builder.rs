@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use flumen_component::{Kind, Names, Place, Problem, Section, Severity, nearest};
+use flumen_component::{Kind, MAX_PROBLEMS, Names, Place, Problem, Section, Severity, nearest};
 use flumen_export::SINKS;
 use flumen_ingest::SOURCES;
 
 use super::{Invalid, Plan, PlannedChannel, PlannedSource, Setup};
 use crate::channel::CHANNELS;
 use crate::config::KINDS;
-
-/// Each is a thread or two. Real agents have dozens at the most.
-const MAX_COMPONENTS: usize = 1000;
 
 /// Flume's other types, so that they are refused by name and not taken for slips.
 const ABSENT_TYPES: &[&str] = &[
@@ -50,7 +47,7 @@ impl<'a> Builder<'a> {
     pub(super) fn build(mut self) -> Result<Plan, Invalid> {
         let [channel_names, source_names, sink_names] =
             ["channels", "sources", "sinks"].map(|kind| self.configured(kind));
-        self.check_agent_keys(source_names.is_empty() && sink_names.is_empty());
+        self.check_agent_keys(!source_names.is_empty(), !sink_names.is_empty());
 
         let mut channels = Vec::new();
         for name in &channel_names {
@@ -123,20 +120,16 @@ impl<'a> Builder<'a> {
     fn configured(&mut self, kind: &str) -> Vec<String> {
         let mut section = self.agent_section();
         let Names(mut listed) = section.get(kind).flatten().unwrap_or_default();
-        if listed.len() > MAX_COMPONENTS {
-            return section
-                .refuse(kind, format_args!("lists more than {MAX_COMPONENTS} names"))
-                .unwrap_or_default();
-        }
         let keys = section.keys_under(&format!("{kind}."));
         let name_in =
             |key: &'_ String| key[kind.len() + 1..].split('.').next().unwrap_or_default().to_owned();
         let configured: BTreeSet<_> = keys.iter().map(name_in).collect();
 
         let mut reported = BTreeSet::new();
-        for key in keys.iter().filter(|key| !listed.contains(&name_in(key))) {
-            let name = name_in(key);
-            if reported.len() < MAX_COMPONENTS && reported.insert(name.clone()) {
+        for (key, name) in
+            keys.iter().map(|key| (key, name_in(key))).filter(|(_, name)| !listed.contains(name))
+        {
+            if reported.len() < MAX_PROBLEMS && reported.insert(name.clone()) {
                 section.warn(
                     key,
                     format_args!(
@@ -161,7 +154,7 @@ impl<'a> Builder<'a> {
         listed
     }
 
-    fn check_agent_keys(&mut self, is_empty: bool) {
+    fn check_agent_keys(&mut self, has_sources: bool, has_sinks: bool) {
         let mut section = self.agent_section();
         if section.get::<String>("sinkgroups").flatten().is_some() {
             section.refuse::<()>(
@@ -169,8 +162,10 @@ impl<'a> Builder<'a> {
                 "sink groups are not available; without one, the sinks of a channel share its events",
             );
         }
-        if is_empty {
+        if !has_sources && !has_sinks {
             section.refuse::<()>("sources", "the agent has neither a source nor a sink");
+        } else if !has_sources {
+            section.warn("sources", "the agent has no source, so it only delivers what its logs hold");
         }
         for key in section.keys_under("") {
             let kind = key.split('.').next().unwrap_or(&key);

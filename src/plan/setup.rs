@@ -1,9 +1,10 @@
 //! The configuration as it was loaded, and the facts of the process that it is to run in.
 
+use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use flumen_component::{Environment, Problem, Severity, Value, Zone, nearest};
+use flumen_component::{Environment, MAX_PROBLEMS, Problem, Severity, Value, Zone, nearest};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -15,8 +16,8 @@ use crate::channel::Channel;
 use crate::cli::{AgentOptions, SystemProperties};
 use crate::config::{self, Entries, Lookups};
 
-/// A file that is no configuration at all would have a problem on every line.
-const MAX_SHOWN_PROBLEMS: usize = 100;
+/// Room for a few thousand components.
+const MAX_KEYS: usize = 50_000;
 
 /// Descriptors for the standard streams, signals and listings, and for each log and its readers.
 const FIXED_DESCRIPTORS: usize = 12;
@@ -45,13 +46,19 @@ impl Setup {
                 .map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
             config::parse(&bytes, file, &mut all, &mut problems);
         }
+        if all.len() > MAX_KEYS {
+            return Err(Invalid(format!("the configuration has over {MAX_KEYS} keys")));
+        }
         let agent = choose_agent(&all, options.name, &files[0])?;
 
         // A key of another agent is that agent's concern. One of no agent is most likely a slip.
         let agents = config::agents(&all);
         let owner = |key: &str| key.split('.').next().and_then(|owner| agents.get(owner).copied());
         problems.retain(|problem| owner(&problem.key).is_none_or(|owner| owner == agent));
-        for (key, entry) in all.iter().filter(|(key, _)| owner(key).is_none() && !is_referenced(key, &all)) {
+        let references = all.values().flat_map(|entry| entry.value.split("${").skip(1));
+        let referenced: HashSet<_> = references.filter_map(|rest| rest.split(['}', ':']).next()).collect();
+        let strays = all.iter().filter(|(key, _)| owner(key).is_none() && !referenced.contains(key.as_str()));
+        for (key, entry) in strays.take(MAX_PROBLEMS) {
             let message = format!(
                 "belongs to no agent, and is ignored{}",
                 nearest(key.split('.').next().unwrap_or(key), &agents)
@@ -98,7 +105,7 @@ impl Setup {
 
         problems.sort_by_key(|problem| !is_error(problem));
         let errors = problems.iter().filter(|problem| is_error(problem)).count();
-        problems.truncate(MAX_SHOWN_PROBLEMS);
+        problems.truncate(MAX_PROBLEMS);
         problems.sort_by(|a, b| a.place.cmp(&b.place));
         problems.iter().for_each(show);
         match (plan, errors) {
@@ -164,12 +171,6 @@ fn choose_agent(all: &Entries, name: Option<String>, file: &Path) -> Result<Stri
         )));
     }
     Ok(agent)
-}
-
-/// Whether a key is there for `${key}` to use. In a huge file, all are taken to be.
-fn is_referenced(key: &str, all: &Entries) -> bool {
-    let reference = format!("${{{key}");
-    all.len() > 5000 || all.values().any(|entry| entry.value.contains(&reference))
 }
 
 /// `TZ` is read as Java reads it, where `GMT+8` lies east. A host with no zone at all is on UTC.

@@ -68,6 +68,7 @@ fn what_cannot_work_is_refused_with_the_edit_to_make() {
         ("sources.r.filegroups.g = /var/log/(", "is not a regular expression"),
         ("sources.r.interceptors = i", "interceptors are not available"),
         ("sources.r.selector.type = multiplexing", "only replicating"),
+        ("sinks = \"k\"", "write names without"),
         ("sinkgroups = g", "sink groups are not available"),
         ("channels = ../c", "cannot be a name"),
         ("x = ${a.y}\ny = ${a.x}", "form a cycle"),
@@ -176,6 +177,17 @@ fn references_that_explode_are_refused_within_a_cap_on_memory_and_time() {
     ] {
         fs::write(site.path("agent.conf"), text).unwrap();
         Finished::of(&mut site.agent()).assert_says(2, &["a.sinks: ", "references"]);
+    }
+}
+
+#[test]
+fn a_flood_of_keys_gets_a_hundred_warnings_or_a_refusal_within_a_cap_on_memory_and_time() {
+    for (count, code, lines) in [(20_000, 0, 100), (30_000, 2, 1)] {
+        let keys: String =
+            (0..count).map(|n| format!("sources.r.headers.g.h{n} = 1\nsinks.k.unknown{n} = 1\n")).collect();
+        let site = Site::new(&[TAIL, TO_FILES, &keys]).with_ulimit("-v 1000000 -t 60");
+        let finished = Finished::of(&mut site.flumen(&["check", "-f", "agent.conf"]));
+        assert_eq!((finished.code, finished.stderr.lines().count()), (Some(code), lines));
     }
 }
 

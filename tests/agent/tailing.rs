@@ -32,7 +32,7 @@ fn bytes_pass_unchanged_but_for_line_endings_and_the_byte_order_mark() {
 fn an_unfinished_line_is_held_until_its_file_is_rotated_and_idle() {
     let site = Site::new(&[TAIL, TO_FILE_ROLL, "sources.r.idleTimeout = 100"]);
     site.append("in/app.log", "abc");
-    site.drain();
+    site.drain().assert_says(0, &["delivered 0 events", "is held until a line feed ends it"]);
     let agent = site.start_ready();
     // Longer than the idle close, and than the patience with a rotated file.
     sleep(Duration::from_secs(4));

@@ -28,6 +28,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use flumen_component::Printable;
 use flumen_wal::Bell;
 
 use crate::lines::MaxLine;
@@ -177,6 +178,15 @@ impl Tailer {
 
     /// A drain that had to leave something out must not pass for a whole one.
     fn check_complete(&self) -> Result<()> {
+        let mut held = self.table.iter().filter(|(_, file)| !file.unfinished.is_empty());
+        if let Some((_, first)) = held.next() {
+            let (path, others) = (first.record.path().display(), held.count());
+            let others = if others > 0 { format!(" and of {others} more files") } else { String::new() };
+            tracing::info!(
+                "{}",
+                Printable(format_args!("the last line of {path}{others} is held until a line feed ends it"))
+            );
+        }
         let is_missed = |file: &file::Tracked| {
             file.is_unreadable && file.group.is_some() && file.candidate.is_none() && !file.record.is_ignored
         };

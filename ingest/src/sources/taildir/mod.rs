@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use flumen_component::{Environment, Family, Kind, Names, Section, Value, nearest, settings};
+use flumen_component::{Environment, Family, Kind, MAX_PROBLEMS, Names, Section, Value, nearest, settings};
 
 use crate::lines::MaxLine;
 use crate::pattern::Pattern;
@@ -141,7 +141,10 @@ impl Settings {
         let paths = self.paths.0.keys().map(|name| (format!("filegroups.{name}"), name.as_str()));
         let headers =
             self.headers.0.keys().map(|key| (format!("headers.{key}"), key.split('.').next().unwrap_or(key)));
-        for (key, name) in paths.chain(headers).filter(|(_, name)| !names.iter().any(|listed| listed == name))
+        for (key, name) in paths
+            .chain(headers)
+            .filter(|(_, name)| !names.iter().any(|listed| listed == name))
+            .take(MAX_PROBLEMS)
         {
             section.warn(
                 &key,
