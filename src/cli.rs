@@ -122,11 +122,21 @@ pub(crate) fn take_jvm_flag(argument: &str, properties: &mut SystemProperties) -
 
 /// Flume's parser also takes a long flag after one dash, and many start scripts rely on that.
 fn with_two_dashes(argument: OsString) -> OsString {
-    match argument.to_str() {
-        Some(flag @ ("-name" | "-conf" | "-conf-file" | "-conf-uri" | "-no-reload-conf" | "-help")) => {
-            format!("-{flag}").into()
-        }
-        Some("-prov" | "-user" | "-pwd") => "--auth-provider".into(),
+    const LONG: [&str; 10] = [
+        "name",
+        "conf",
+        "conf-file",
+        "conf-uri",
+        "no-reload-conf",
+        "poll-interval",
+        "backup-directory",
+        "zkConnString",
+        "zkBasePath",
+        "help",
+    ];
+    match argument.to_str().and_then(|argument| argument.strip_prefix('-')) {
+        Some(flag) if LONG.contains(&flag.split('=').next().unwrap_or(flag)) => format!("--{flag}").into(),
+        Some("prov" | "user" | "pwd") => "--auth-provider".into(),
         _ => argument,
     }
 }

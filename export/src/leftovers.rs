@@ -3,6 +3,7 @@
 //! The log's state describes it in full, so it is settled even if its sink is no longer configured.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -40,9 +41,18 @@ impl Leftovers {
         Ok(Self { tails, stores })
     }
 
-    /// Settles the files that were written under their final names.
-    pub(crate) fn settle_tails(&mut self, log: &Log, channel: &mut Channel<'_>) -> Result<()> {
+    /// Settles the files that were written under their final names. A folder that is absent is waited
+    /// for, if it is still among the `destinations`.
+    pub(crate) fn settle_tails(
+        &mut self,
+        log: &Log,
+        destinations: &[String],
+        channel: &mut Channel<'_>,
+    ) -> Result<()> {
         while let Some(tail) = self.tails.last() {
+            if destinations.iter().any(|destination| Path::new(destination) == tail.folder()) {
+                tail.require_folder()?;
+            }
             tail.settle(Some(log.consumer()), channel)?;
             self.tails.pop();
         }

@@ -32,10 +32,18 @@ pub enum Pace {
     Busy,
     /// None are waiting.
     Idle,
-    /// Deliver all that is held, now: the log is filling up, or no more will come.
-    Flush,
+    /// None are waiting, and what is held from before this offset should be delivered now: the log
+    /// is filling up, or no more will come.
+    Flush(u64),
     /// The agent is stopping. Finish what is open, and begin nothing.
     Stop,
+}
+
+impl Pace {
+    /// Whether the event at `offset` should not be held any longer.
+    pub fn wants_delivered(self, offset: u64) -> bool {
+        self == Self::Stop || matches!(self, Self::Flush(end) if offset < end)
+    }
 }
 
 /// A destination for events.

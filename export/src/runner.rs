@@ -65,8 +65,13 @@ pub fn deliver(log: &Log, sinks: Vec<(String, Box<dyn Sink>)>, ending: &Ending) 
     let subject = format!("recovery of {}", log.dir().display());
     let mut channel = Channel::new(log, &subject);
     let mut leftovers = Leftovers::adopt(log)?;
+    let destinations: Vec<_> = sinks.iter().map(|(_, sink)| sink.destination()).collect();
     // Until this is done, it is not known which events are in files already.
-    ending.persist(&subject, || ending.stop.is_raised(), || leftovers.settle_tails(log, &mut channel));
+    ending.persist(
+        &subject,
+        || ending.stop.is_raised(),
+        || leftovers.settle_tails(log, &destinations, &mut channel),
+    );
     if ending.stop.is_raised() {
         return Ok(channel.tally);
     }
@@ -167,7 +172,12 @@ impl Runner<'_> {
                 self.sink.tend(Pace::Busy, &mut self.channel).map(|_| Turn::Busy)
             }
             Ok(None) => {
-                let pace = if is_draining || self.log.fill() > FILLING { Pace::Flush } else { Pace::Idle };
+                let pace = match self.log.undelivered() {
+                    _ if is_draining => Pace::Flush(u64::MAX),
+                    // The older half only. If an event there is stuck, rolling new files frees nothing.
+                    span if self.log.fill() > FILLING => Pace::Flush(span.start.midpoint(span.end) + 1),
+                    _ => Pace::Idle,
+                };
                 self.sink.tend(pace, &mut self.channel).map(Turn::Idle)
             }
             Err(Error::Damaged(damage)) => {

@@ -95,10 +95,12 @@ impl Flow {
             shows_progress: until == Until::PresentEnd && io::stderr().is_terminal(),
         };
 
-        let mut deliveries = Vec::new();
+        let (mut deliveries, mut dead_ends) = (Vec::new(), Vec::new());
         for (channel, log) in plan.channels.into_iter().zip(&logs) {
             let (log, ending) = (Arc::clone(log), ending.clone());
-            if !channel.sinks.is_empty() {
+            if channel.sinks.is_empty() {
+                dead_ends.push((channel.name.clone(), log));
+            } else {
                 let deliver = move || flumen_export::deliver(&log, channel.sinks, &ending);
                 deliveries.push(Worker::spawn(format!("channel {}", channel.name), bell, deliver)?);
             }
@@ -112,8 +114,13 @@ impl Flow {
         }
 
         let (began, is_broken) = (Instant::now(), || logs.iter().any(|log| log.check().is_err()));
-        let intake_is_over = || match until {
-            Until::PresentEnd => sources.iter().all(Worker::is_done),
+        let mut clogged = None;
+        let mut intake_is_over = || match until {
+            Until::PresentEnd if sources.iter().all(Worker::is_done) => true,
+            Until::PresentEnd => {
+                clogged = dead_ends.iter().find(|(_, log)| !log.has_room());
+                clogged.is_some()
+            }
             Until::Stopped => sources.iter().any(Worker::is_done),
         };
         while !(stop.is_raised() || is_broken() || intake_is_over() || deliveries.iter().any(Worker::is_done))
@@ -157,6 +164,9 @@ impl Flow {
             .find(|error| !was_interrupted(error))
         {
             Some(error) => Err(error),
+            None if let Some((name, _)) = clogged => {
+                Err(anyhow!("channel {name} is full, and no sink takes from it"))
+            }
             None if stop.is_raised() => Ok(Outcome::Stopped),
             None => Ok(Outcome::Drained),
         }

@@ -75,7 +75,12 @@ fn stop_on_signal(drains: bool) -> Result<Stop> {
         signals.forever().next();
         raised.raise();
         std::thread::sleep(STOP_TIME);
-        tracing::warn!("stopped without finishing; nothing is lost, and the next start takes up the rest");
+        // On a thread of its own: standard error may be the very thing that is stuck.
+        let warn = || {
+            tracing::warn!("stopped without finishing; nothing is lost, and the next start takes up the rest")
+        };
+        drop(std::thread::Builder::new().spawn(warn));
+        std::thread::sleep(Duration::from_millis(100));
         std::process::exit(drains.into());
     })?;
     Ok(stop)

@@ -141,3 +141,30 @@ fn the_start_reports_backlog_that_nothing_will_read_and_storage_that_will_not_la
         ["agent", "-f", "agent.conf", "--drain", "--data-dir", in_memory.path().to_str().unwrap()];
     Finished::of(&mut site.flumen(&arguments)).assert_says(0, &["is on tmpfs"]);
 }
+
+#[test]
+fn a_channel_that_returns_to_its_source_confuses_no_files() {
+    let all_files = "sources.r.filegroups.g = {dir}/in/.*";
+    let site = Site::new(&[TAIL, TO_FILES, all_files, SECOND_CHANNEL]);
+    fs::create_dir(site.path("second")).unwrap();
+    site.append("in/a", lines(0, 0..1));
+    site.drain();
+    site.configure(&[TAIL, TO_FILES, all_files]);
+    fs::remove_file(site.path("in/a")).unwrap();
+    site.drain();
+    site.append("in/b", lines(1, 0..3));
+    site.drain();
+    site.configure(&[TAIL, TO_FILES, all_files, SECOND_CHANNEL]);
+    site.append("in/b", lines(1, 3..5));
+    site.drain();
+    assert_eq!(site.output(), lines(0, 0..1) + &lines(1, 0..5));
+    assert_eq!(output_in(&site.path("second")), lines(0, 0..1) + &lines(1, 3..5));
+}
+
+#[test]
+fn a_drain_into_a_full_channel_without_a_sink_fails_instead_of_waiting() {
+    let site = Site::new(&[TAIL, "sinks =\nchannels.c.minimumRequiredSpace = 9000000000000000000"]);
+    site.append("in/app.log", "line\n");
+    Finished::of(site.agent().arg("--drain"))
+        .assert_says(1, &["channel c is full, and no sink takes from it"]);
+}

@@ -11,7 +11,7 @@ fn flume_ngs_command_lines_work_through_a_link_of_that_name() {
     let command_lines = [
         "agent --conf conf --conf-file agent.conf --name a -Dflume.root.logger=INFO,console",
         "-c conf -Xmx20m node -n a -f agent.conf -C /lib --plugins-path a:b --no-reload-conf -javaagent:x.jar",
-        "agent -conf-file agent.conf -name a -i 5 -b backup",
+        "agent -conf-file=agent.conf -name a -poll-interval 5 -b backup",
         "agent -u file:agent.conf -f hidden.conf",
     ];
     for command_line in command_lines {

@@ -91,3 +91,20 @@ fn a_file_that_someone_deletes_takes_no_more_events() {
     agent.stop();
     assert_eq!(site.output(), "second\n");
 }
+
+#[test]
+fn recovery_waits_for_a_folder_that_is_not_mounted_yet() {
+    let site = Site::new(&[TAIL, TO_FILE_ROLL]);
+    site.append("in/app.log", lines(0, 0..10));
+    let agent = site.start();
+    site.wait_for_output(lines(0, 0..10).len());
+    drop(agent);
+    site.rename("out", "away");
+    let agent = site.start();
+    agent.wait_for_log("is stalled");
+    site.rename("away", "out");
+    agent.wait_for_log("has recovered");
+    agent.stop();
+    site.drain();
+    assert_eq!(site.output(), lines(0, 0..10));
+}

@@ -56,3 +56,12 @@ fn fifty_kills_leave_two_channels_and_competing_sinks_exact() {
     assert_tidy(&site.path("out"));
     assert_tidy(&site.path("shared"));
 }
+
+#[test]
+fn fifty_kills_leave_two_file_roll_sinks_in_one_folder_exact() {
+    let twin = TO_FILE_ROLL.replace(".k.", ".twin.") + "\nsinks = k twin\nsinks.twin.channel = c";
+    let site = Site::new(&[TAIL, TO_FILE_ROLL, &twin]);
+    let input = kill_fifty_times(&site, 200);
+    assert_once(&site.output(), &input);
+    assert_tidy(&site.path("out"));
+}

@@ -10,6 +10,7 @@ mod docs;
 mod file_roll;
 mod hdfs;
 mod kills;
+mod look_alikes;
 mod netcat;
 mod positions;
 mod rolling;

@@ -95,3 +95,15 @@ fn a_busy_port_fails_the_start_and_a_drain_opens_none() {
     Finished::of(&mut site.agent()).assert_says(1, &["source r: cannot listen on 127.0.0.1"]);
     site.drain().assert_says(0, &["delivered 0 events"]);
 }
+
+#[test]
+fn a_stop_ends_the_agent_even_if_nobody_reads_its_standard_error() {
+    let site = Site::new(&[crate::support::TAIL, "sinks.k.type = logger"]);
+    site.append("in/app.log", lines(0, 0..100_000));
+    let mut agent = site.agent().stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(agent.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("Event: ")));
+    rustix::process::kill_process(rustix::process::Pid::from_child(&agent), rustix::process::Signal::TERM)
+        .unwrap();
+    assert!(agent.wait().unwrap().success());
+}

@@ -138,3 +138,24 @@ fn another_data_dir_is_refused_while_the_old_log_has_backlog_and_takes_over_afte
     elsewhere().assert_says(0, &["delivered 10 events"]);
     assert_exact(&site.output(), &lines(0, 0..20));
 }
+
+#[test]
+fn a_file_of_flumes_that_cannot_be_replaced_is_imported_once() {
+    let site = Site::new(&[TAIL, TO_FILES]);
+    fs::create_dir(site.path("positions.json.flumen")).unwrap();
+    site.append("in/app.log", lines(0, 0..10));
+    write_as_flume(&site, inode(&site), lines(0, 0..5).len());
+    site.drain().assert_says(0, &["positions.json is stalled"]);
+    site.write("in/app.log", lines(1, 0..10));
+    site.drain();
+    assert_eq!(site.output(), lines(0, 5..10) + &lines(1, 0..10));
+}
+
+#[test]
+fn a_file_that_went_while_the_agent_was_down_is_reported() {
+    let site = Site::new(&[TAIL, TO_FILES]);
+    site.append("in/app.log", "line\n");
+    site.drain();
+    fs::remove_file(site.path("in/app.log")).unwrap();
+    site.drain().assert_says(0, &["app.log went while the agent was down; whatever followed byte 5"]);
+}

@@ -214,3 +214,40 @@ fn a_final_name_that_is_taken_is_not_overwritten() {
     assert_eq!(site.output(), "theirs\nours\n");
     assert_tidy(&site.path("out"));
 }
+
+#[test]
+fn a_stop_in_the_middle_of_very_many_small_files_leaves_none_in_use() {
+    let site = Site::new(&[TAIL, TO_FILES, "sinks.k.hdfs.rollCount = 1"]);
+    site.append("in/app.log", lines(0, 0..1_000_000));
+    let agent = site.start();
+    site.wait_for_output(1);
+    assert!(!agent.stop().contains("without finishing"));
+    assert_tidy(&site.path("out"));
+    let output = site.output();
+    assert!(output == lines(0, 0..output.lines().count() as u64));
+}
+
+#[test]
+fn a_stuck_event_in_a_filling_log_does_not_shred_the_other_files() {
+    let keys = "channels.c.maxBytes = 4000000\nsinks.k.hdfs.rollCount = 30000";
+    let site = Site::new(&[TAIL, TO_FILES, NO_TIMER, BY_KEY, keys]);
+    site.write("out/0", "a file where the folder should be\n");
+    enqueue_interleaved(&site, 1, 1);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let noise = |_| std::iter::repeat_with(|| rng.alphanumeric()).take(99).chain(['\n']).collect::<String>();
+    let filling: String = (0..30_000).map(noise).collect();
+    site.append("in/app.log", &filling);
+    let agent = site.start();
+    wait_until("the log has filled", || {
+        let summary =
+            flumen_wal::Summary::of(&site.path("data/c"), std::sync::Arc::new(flumen_wal::disk::OsDisk));
+        summary.is_ok_and(|summary| summary.backlog == 1) && site.out_files().len() > 1
+    });
+    let before = site.out_files().len();
+    for number in 0..50 {
+        site.append("in/app.log", lines(0, number..number + 1));
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    agent.stop();
+    assert!(site.out_files().len() <= before + 2, "{:?}", site.out_files());
+}

@@ -1,5 +1,6 @@
 //! A log's folder on its disk.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -61,10 +62,18 @@ impl Folder {
     }
 
     pub(crate) fn segment_files(&self) -> Result<Vec<Name>> {
+        let mut names = self.list_segments()?;
+        // A long listing is not atomic, and can miss both names of a segment that is being packed.
+        // The packed one is there by now. A gap that stays is taken for loss.
+        if names.iter().zip(names.iter().skip(1)).any(|(name, next)| next.sequence - name.sequence > 1) {
+            names.extend(self.list_segments()?);
+        }
+        Ok(names.into_iter().collect())
+    }
+
+    fn list_segments(&self) -> Result<BTreeSet<Name>> {
         let files = self.disk.list(&self.dir).during("list", &self.dir)?;
-        let mut names: Vec<_> = files.iter().filter_map(|file| Name::parse(file.to_str()?)).collect();
-        names.sort_unstable();
-        Ok(names)
+        Ok(files.iter().filter_map(|file| Name::parse(file.to_str()?)).collect())
     }
 
     pub(crate) fn read_head(&self, path: &Path) -> Result<Vec<u8>> {

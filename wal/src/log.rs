@@ -158,6 +158,12 @@ impl Log {
         synced.segments[0].name.first_offset..synced.mark.end_offset
     }
 
+    /// From the oldest event that is not durably delivered, to the end of what is synced.
+    pub fn undelivered(&self) -> Range<u64> {
+        let synced = lock(&self.commit.synced);
+        synced.low_water..synced.mark.end_offset
+    }
+
     /// Whether a batch would be accepted now, rather than refused with [`Error::Full`].
     pub fn has_room(&self) -> bool {
         self.commit.has_room()

@@ -21,6 +21,11 @@ impl OffsetSet {
         self.0.len()
     }
 
+    /// The lowest offset.
+    pub fn first(&self) -> Option<u64> {
+        self.0.min()
+    }
+
     /// Adds a run of offsets.
     pub fn insert(&mut self, offsets: Range<u64>) {
         if offsets.end == offsets.start + 1 {

@@ -4,6 +4,7 @@
 //! the file are always the older ones.
 
 use std::io::Write;
+use std::ops::Range;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -11,6 +12,7 @@ use flumen_component::Retry;
 use flumen_wal::{Change, Events, OffsetSet};
 
 use super::Destination;
+use super::closer::Ended;
 use super::commit::{self, Attempt, Intent};
 use super::policy::Size;
 use crate::Channel;
@@ -28,8 +30,9 @@ pub(super) struct Bucket {
     /// When its oldest uncommitted event came, and its newest.
     pub first_event_at: Instant,
     pub last_event_at: Instant,
-    /// How many separate runs of offsets it holds, which is what they cost in memory.
-    pub runs: usize,
+    /// The runs that have come since it last held nothing, and where the last one ended.
+    runs: usize,
+    end_offset: u64,
     /// In-use files that are void, and not yet removed.
     pub strays: Vec<String>,
     pub retry: Retry,
@@ -63,6 +66,7 @@ impl Bucket {
             first_event_at: Instant::now(),
             last_event_at: Instant::now(),
             runs: 0,
+            end_offset: 0,
             strays: Vec::new(),
             retry: Retry::default(),
         })
@@ -76,8 +80,23 @@ impl Bucket {
         self.is_open() || !self.waiting.is_empty()
     }
 
-    pub(super) fn owns(&self, in_use: &str) -> bool {
-        in_use.starts_with(&self.attempt.head) && in_use.ends_with(&self.attempt.tail)
+    /// Notes that events have come, before they are written or made to wait.
+    pub(super) fn note_arrival(&mut self, offsets: Range<u64>, now: Instant) {
+        if !self.holds_events() {
+            (self.first_event_at, self.runs) = (now, 0);
+        }
+        self.last_event_at = now;
+        self.runs += usize::from(std::mem::replace(&mut self.end_offset, offsets.end) != offsets.start);
+    }
+
+    /// At least as many as the separate runs of offsets that it holds, which are what costs memory.
+    pub(super) fn runs(&self) -> usize {
+        let events = self.waiting_size.events + self.file.as_ref().map_or(0, |file| file.size.events);
+        self.runs.min(events as usize)
+    }
+
+    pub(super) fn oldest_offset(&self) -> Option<u64> {
+        self.file.as_ref().map_or(&self.waiting, |file| &file.intent.offsets).first()
     }
 
     /// The change that must be durable before its first file is opened, if it has not been made.
@@ -155,22 +174,10 @@ impl Bucket {
             .with_context(|| format!("cannot write {}{}", file.intent.root, file.intent.in_use))
     }
 
-    /// Syncs and closes the open file. One that nothing was written to is void.
-    pub(super) fn finish(&mut self) -> Result<Option<Intent>> {
-        let Some(OpenFile { upload, intent, size, .. }) = self.file.take_if(|file| file.size.events > 0)
-        else {
-            self.void();
-            return Ok(None);
-        };
-        if let Err(error) = upload.finish() {
-            let context = format!("cannot finish {}{}", intent.root, intent.in_use);
-            self.take_back(intent, size);
-            return Err(error).context(context);
-        }
-        if self.waiting.is_empty() {
-            self.runs = 0;
-        }
-        Ok(Some(intent))
+    /// Takes the open file away, to be closed.
+    pub(super) fn end_file(&mut self, stem: &str) -> Option<(Ended, Box<dyn Upload>)> {
+        let OpenFile { upload, intent, size, .. } = self.file.take()?;
+        Some((Ended { stem: stem.to_owned(), intent, size }, upload))
     }
 
     /// Gives up the open file. Its events wait again.
@@ -180,7 +187,8 @@ impl Bucket {
         }
     }
 
-    fn take_back(&mut self, intent: Intent, size: Size) {
+    /// Gives up a file that had ended.
+    pub(super) fn take_back(&mut self, intent: Intent, size: Size) {
         self.waiting.merge(&intent.offsets);
         self.waiting_size += size;
         self.strays.push(intent.in_use);

@@ -5,6 +5,7 @@
 //! does not make files smaller. A bucket whose folder is refused waits in the same way, alone.
 
 mod bucket;
+mod closer;
 mod commit;
 mod policy;
 mod pool;
@@ -23,6 +24,7 @@ use crate::store::{Root, Store, concerns_one_path};
 use crate::template::Router;
 use crate::{Channel, Pace, Sink};
 use bucket::Bucket;
+use closer::Ended;
 pub(crate) use commit::{Attempt, Intent, publish};
 use policy::Size;
 pub(crate) use policy::{Naming, Roll};
@@ -32,11 +34,14 @@ use pool::{Demand, Pool};
 /// share one commit.
 const REVIEW_PERIOD: Duration = Duration::from_millis(20);
 
+/// How soon an idle sink looks again at files that are being closed.
+const CLOSER_POLL: Duration = Duration::from_millis(2);
+
 /// An open file that has had no event for this long writes out its buffer, and frees it.
 const FLUSH_AFTER: Duration = Duration::from_millis(250);
 
-/// Bounds the memory for offsets, here and in the log's delivery state. At half of it all buckets
-/// roll; at all of it, which takes folders that are refused, the sink takes no more.
+/// Bounds the memory for offsets, here and in the log's delivery state. When healthy buckets hold
+/// half of it they roll; at all of it, which takes folders that are refused, the sink takes no more.
 const MAX_RUNS: usize = 4 << 20;
 
 /// Where files go, and what they are like.
@@ -55,6 +60,8 @@ pub(crate) struct RollingWriter {
     /// Beyond this many buckets with events, the least recently used ones roll.
     max_buckets: usize,
     pool: Pool,
+    /// Closed, and void should the commit fail.
+    uncommitted: Vec<Ended>,
     /// Committed, and not yet renamed.
     intents: Vec<Intent>,
     rename_retry: Retry,
@@ -76,6 +83,7 @@ impl RollingWriter {
             buckets: HashMap::new(),
             max_buckets,
             pool: Pool::new(destination, max_open_files, max_buckets),
+            uncommitted: Vec::new(),
             intents: Vec::new(),
             rename_retry: Retry::default(),
             review_at: Instant::now(),
@@ -86,7 +94,8 @@ impl RollingWriter {
     /// Ends the files that are due, and writes those of the waiting buckets.
     fn roll(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<()> {
         let (now, roll) = (Instant::now(), self.pool.destination.roll);
-        let is_forced = matches!(pace, Pace::Flush | Pace::Stop) || self.runs > MAX_RUNS / 2;
+        let healthy = self.buckets.values().filter(|bucket| !bucket.retry.is_failing());
+        let is_scattered = healthy.map(Bucket::runs).sum::<usize>() > MAX_RUNS / 2;
         let mut live: Vec<_> = self.buckets.iter_mut().filter(|(_, bucket)| bucket.holds_events()).collect();
         let surplus = live.len().saturating_sub(self.max_buckets);
         if surplus > 0 {
@@ -96,6 +105,8 @@ impl RollingWriter {
         let mut behind = Vec::new();
         for (rank, (stem, bucket)) in live.into_iter().enumerate() {
             let deadline = roll.deadline(bucket.first_event_at, bucket.last_event_at);
+            let is_forced =
+                is_scattered || bucket.oldest_offset().is_some_and(|oldest| pace.wants_delivered(oldest));
             let is_due = is_forced || rank < surplus || deadline.is_some_and(|deadline| deadline <= now);
             if !bucket.is_open() {
                 let is_wanted = is_due || bucket.retry.is_failing() || roll.is_full(bucket.waiting_size);
@@ -103,7 +114,7 @@ impl RollingWriter {
                     behind.push(Demand { stem, bucket, is_due });
                 }
             } else if is_due {
-                self.pool.finish(stem, bucket)?;
+                self.pool.finish(stem, bucket);
             } else if bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER {
                 self.pool.flush(stem, bucket)?;
             }
@@ -111,11 +122,29 @@ impl RollingWriter {
         self.pool.catch_up(behind, channel)
     }
 
-    fn commit(&mut self, channel: &mut Channel<'_>) -> Result<()> {
+    /// The files that have been closed. Those that could not be go back to their buckets.
+    fn collect(&mut self, waits: bool) -> Result<Vec<Intent>> {
+        let (synced, failed) = self.pool.closer.collect(waits);
+        let mut outcome = Ok(());
+        for file in &synced {
+            let bucket = self.buckets.get_mut(&file.stem).expect("a bucket outlives its files");
+            bucket.retry.succeeded(format_args!("{}{}", file.intent.root, file.stem));
+        }
+        for (file, error) in failed {
+            let bucket = self.buckets.get_mut(&file.stem).expect("a bucket outlives its files");
+            outcome = outcome.and(self.pool.take_back(bucket, file, error));
+        }
+        self.uncommitted.extend(synced);
+        outcome.map(|()| self.uncommitted.iter().map(|file| file.intent.clone()).collect())
+    }
+
+    fn commit(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<()> {
+        let files = self.collect(pace == Pace::Stop)?;
         let store = &*self.pool.destination.store;
-        if !self.pool.finished.is_empty() {
-            commit::intend(&self.pool.finished, store, channel)?;
-            self.intents.append(&mut self.pool.finished);
+        if !files.is_empty() {
+            commit::intend(&files, store, channel)?;
+            self.uncommitted.clear();
+            self.intents.extend(files);
         } else if self.intents.is_empty() || self.rename_retry.resting_until().is_some() {
             return Ok(());
         }
@@ -134,20 +163,25 @@ impl RollingWriter {
                 self.pool.remove_strays(stem, bucket)?;
             }
         }
-        let ended = self.buckets.extract_if(|_, bucket| !bucket.holds_events() && bucket.strays.is_empty());
+        let closer = &self.pool.closer;
+        let ended = self.buckets.extract_if(|stem, bucket| {
+            !bucket.holds_events() && bucket.strays.is_empty() && !closer.is_closing_for(stem)
+        });
         channel.record(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<Change>>())?;
-        self.runs = self.buckets.values().map(|bucket| bucket.runs).sum();
+        self.runs = self.buckets.values().map(Bucket::runs).sum();
 
         let roll = self.pool.destination.roll;
         let deadlines = self.buckets.values().flat_map(|bucket| match bucket.retry.resting_until() {
             Some(until) => [Some(until), None],
+            None if !bucket.holds_events() => [None, None],
             None if bucket.retry.is_failing() && !bucket.is_open() => [Some(Instant::now()), None],
             None => [
                 roll.deadline(bucket.first_event_at, bucket.last_event_at),
                 bucket.needs_flush().then(|| bucket.last_event_at + FLUSH_AFTER),
             ],
         });
-        Ok(deadlines.chain([self.rename_retry.resting_until()]).flatten().min())
+        let closed_at = (!closer.is_idle()).then(|| Instant::now() + CLOSER_POLL);
+        Ok(deadlines.chain([self.rename_retry.resting_until(), closed_at]).flatten().min())
     }
 }
 
@@ -158,6 +192,7 @@ impl Sink for RollingWriter {
 
     fn write(&mut self, mut events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
         let now = Instant::now();
+        self.pool.begin_turn();
         while let Some((stem, run)) = self.router.route(events) {
             events = events.within(run.offsets().end..u64::MAX);
             let bucket = match self.buckets.get_mut(stem) {
@@ -166,11 +201,7 @@ impl Sink for RollingWriter {
                     self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination)?)
                 }
             };
-            if !bucket.holds_events() {
-                bucket.first_event_at = now;
-            }
-            bucket.last_event_at = now;
-            bucket.runs += 1;
+            bucket.note_arrival(run.offsets(), now);
             let unwritten = self.pool.stream(stem, bucket, run, channel)?;
             if !unwritten.offsets().is_empty() {
                 bucket.waiting.insert(unwritten.offsets());
@@ -185,7 +216,7 @@ impl Sink for RollingWriter {
             return Ok(None);
         }
         self.roll(pace, channel)?;
-        self.commit(channel)?;
+        self.commit(pace, channel)?;
         let due = self.tidy(channel)?;
         self.review_at = Instant::now() + REVIEW_PERIOD;
         Ok(if mem::take(&mut self.pool.is_behind) { Some(Instant::now()) } else { due })
@@ -196,11 +227,12 @@ impl Sink for RollingWriter {
     }
 
     fn abandon(&mut self) {
-        self.buckets.values_mut().for_each(Bucket::abandon);
-        for file in self.pool.abandon() {
-            let owner = self.buckets.values_mut().find(|bucket| bucket.owns(&file.in_use));
-            owner.expect("a bucket outlives its uncommitted files").strays.push(file.in_use);
+        let _ = self.collect(true);
+        for Ended { stem, intent, size } in self.uncommitted.drain(..) {
+            self.buckets.get_mut(&stem).expect("a bucket outlives its files").take_back(intent, size);
         }
+        self.buckets.values_mut().for_each(Bucket::abandon);
+        self.pool.abandon();
         (self.runs, self.review_at) = (0, Instant::now());
     }
 }

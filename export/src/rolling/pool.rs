@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Destination;
 use super::bucket::Bucket;
-use super::commit::Intent;
+use super::closer::{Closer, Ended};
 use super::policy::Size;
 use crate::Channel;
 use crate::store::concerns_one_path;
@@ -17,18 +17,21 @@ use crate::store::concerns_one_path;
 /// Buckets that stream. As many again can be read back in one pass over the log.
 const MAX_STREAMS: usize = 32;
 
-/// Reading back yields after this long, so that files get committed and a stop is heard.
-const CATCH_UP_SLICE: Duration = Duration::from_millis(500);
+/// Files that are being synced and closed at once.
+const MAX_CLOSING: usize = 16;
+
+/// No file is begun after a turn has taken this long, so that files get committed and a stop is heard.
+const TURN: Duration = Duration::from_millis(500);
 
 pub(super) struct Pool {
     pub destination: Destination,
-    /// Complete and synced, and not yet committed.
-    pub finished: Vec<Intent>,
-    /// Set when a catch-up left buckets for the next turn.
+    pub closer: Closer,
+    /// Set when a turn ran out of time, and left events for the next.
     pub is_behind: bool,
+    /// When the turn began its first file. Every turn gets that far.
+    turn_began: Option<Instant>,
     open: usize,
     max_streams: usize,
-    max_per_pass: usize,
 }
 
 /// A waiting bucket that should be written.
@@ -41,15 +44,25 @@ pub(super) struct Demand<'a> {
 
 impl Pool {
     pub(super) fn new(destination: Destination, max_open_files: usize, max_buckets: usize) -> Self {
-        let max_streams = (max_open_files / 2).min(max_buckets).clamp(1, MAX_STREAMS);
+        let share = (max_open_files / 3).max(1);
         Self {
             destination,
-            finished: Vec::new(),
+            closer: Closer::new(share.min(MAX_CLOSING)),
             is_behind: false,
+            turn_began: None,
             open: 0,
-            max_streams,
-            max_per_pass: max_streams,
+            max_streams: share.min(max_buckets).min(MAX_STREAMS),
         }
+    }
+
+    pub(super) fn begin_turn(&mut self) {
+        self.turn_began = None;
+    }
+
+    fn is_out_of_time(&mut self) -> bool {
+        let is_out = self.turn_began.get_or_insert_with(Instant::now).elapsed() > TURN;
+        self.is_behind |= is_out;
+        is_out
     }
 
     /// Writes new events if their bucket has a file or can get one. Returns the rest.
@@ -76,7 +89,11 @@ impl Pool {
     ) -> Result<Events<'a>> {
         let mut written = Size::default();
         while !events.offsets().is_empty() && bucket.waiting.is_empty() {
-            if !bucket.is_open() && (bucket.retry.resting_until().is_some() || !may_open(bucket, written)) {
+            if !bucket.is_open()
+                && (bucket.retry.resting_until().is_some()
+                    || !may_open(bucket, written)
+                    || self.is_out_of_time())
+            {
                 break;
             }
             let step = self.attempt(stem, bucket, |bucket, destination| {
@@ -89,19 +106,29 @@ impl Pool {
             written += Size::of(taken);
             events = events.within(taken.offsets().end..u64::MAX);
             if bucket.is_full(&self.destination) {
-                self.finish(stem, bucket)?;
+                self.finish(stem, bucket);
                 bucket.first_event_at = Instant::now();
             }
         }
         Ok(events)
     }
 
-    pub(super) fn finish(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
-        if let Some(Some(file)) = self.attempt(stem, bucket, |bucket, _| bucket.finish())? {
-            bucket.retry.succeeded(format_args!("{}{stem}", self.destination.root));
-            self.finished.push(file);
+    pub(super) fn finish(&mut self, stem: &str, bucket: &mut Bucket) {
+        if let Some((file, upload)) = bucket.end_file(stem) {
+            self.open -= 1;
+            self.closer.close(file, upload);
         }
-        Ok(())
+    }
+
+    /// Deals with a file that could not be closed. Its bucket's open file is void too, being later.
+    pub(super) fn take_back(
+        &mut self,
+        bucket: &mut Bucket,
+        file: Ended,
+        error: Option<anyhow::Error>,
+    ) -> Result<()> {
+        bucket.take_back(file.intent, file.size);
+        self.attempt(&file.stem, bucket, |_, _| error.map_or(Ok(()), Err)).map(drop)
     }
 
     pub(super) fn flush(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
@@ -136,10 +163,9 @@ impl Pool {
     /// Reads waiting buckets back from the log, oldest first, several in each pass.
     pub(super) fn catch_up(&mut self, mut demands: Vec<Demand<'_>>, channel: &mut Channel<'_>) -> Result<()> {
         demands.sort_by_cached_key(|demand| demand.bucket.waiting.runs().next().map(|run| run.start));
-        let began = Instant::now();
-        for pass in demands.chunks_mut(self.max_per_pass) {
-            if began.elapsed() > CATCH_UP_SLICE {
-                self.is_behind = true;
+        self.begin_turn();
+        for pass in demands.chunks_mut(self.max_streams) {
+            if self.turn_began.is_some() && self.is_out_of_time() {
                 break;
             }
             self.pass(pass, channel)?;
@@ -198,15 +224,14 @@ impl Pool {
                 bucket.waiting_size = Size::default();
             }
             if *is_due || !may_stream(index) {
-                self.finish(stem, bucket)?;
+                self.finish(stem, bucket);
             }
         }
         Ok(())
     }
 
-    /// Forgets all files, and returns those that were finished.
-    pub(super) fn abandon(&mut self) -> Vec<Intent> {
+    /// Forgets the open files, which their buckets have given up.
+    pub(super) fn abandon(&mut self) {
         self.open = 0;
-        mem::take(&mut self.finished)
     }
 }

@@ -3,6 +3,8 @@
 //! - `close` does not make DataNodes sync, and `hsync` covers only the current block. So writes
 //!   are split at block ends, with an `hsync` at each and one after the last byte.
 //! - Writes and `hsync` can hang, so every call has a deadline.
+//! - Each writer queues up to 12 MiB for DataNodes that stall. So the more files are open, the more
+//!   often each waits for an `hsync`.
 //! - It can panic when two DataNodes fail at once, which counts as a failed call.
 //! - A writer that fails or is dropped leaks its tasks and sockets, and only ending their runtime
 //!   frees them. So each client has a runtime of its own, and both are replaced after that.
@@ -26,6 +28,10 @@ const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// One call sends this much at the most, so that a slow link does not run into the deadline.
 const CHUNK_BYTES: usize = 128 << 10;
 
+/// What all open files together may have queued, and what one can.
+const MAX_QUEUED_BYTES: u64 = 24 << 20;
+const WRITER_QUEUE_BYTES: u64 = 12 << 20;
+
 pub(super) struct Hdfs {
     url: String,
     conf_dir: Option<String>,
@@ -40,6 +46,8 @@ struct Connection {
     call_timeout: Duration,
     /// As the first file got it. Later ones ask for the same, which saves a call for each.
     block_bytes: OnceLock<u64>,
+    /// Shared with each file while it is being written, to count those.
+    writing: Arc<()>,
     /// Files that are open go on, and the last one to end takes the runtime with it.
     is_retired: AtomicBool,
 }
@@ -87,6 +95,7 @@ impl Hdfs {
             runtime: Some(runtime),
             call_timeout: self.call_timeout,
             block_bytes: OnceLock::new(),
+            writing: Arc::default(),
             is_retired: AtomicBool::new(false),
         }))))
     }
@@ -142,6 +151,8 @@ impl Store for Hdfs {
             buffer: Vec::new(),
             block_bytes,
             sent_bytes: 0,
+            synced_bytes: 0,
+            writing: Some(Arc::clone(&connection.writing)),
             is_closed: false,
             connection,
         }))
@@ -181,6 +192,8 @@ struct HdfsUpload {
     buffer: Vec<u8>,
     block_bytes: u64,
     sent_bytes: u64,
+    synced_bytes: u64,
+    writing: Option<Arc<()>>,
     is_closed: bool,
     /// Last, so that the runtime outlives the writer.
     connection: Arc<Connection>,
@@ -202,9 +215,21 @@ impl Write for HdfsUpload {
         if !self.buffer.is_empty() {
             let chunk = Bytes::from(mem::take(&mut self.buffer));
             self.sent_bytes += self.connection.wait(self.writer.write_bytes(chunk))? as u64;
-            if self.sent_bytes.is_multiple_of(self.block_bytes) {
-                self.connection.wait(self.writer.hsync())?;
+            let share = MAX_QUEUED_BYTES / (Arc::strong_count(&self.connection.writing) as u64 - 1).max(1);
+            let is_over_share = share < WRITER_QUEUE_BYTES && self.sent_bytes - self.synced_bytes >= share;
+            if is_over_share || self.sent_bytes.is_multiple_of(self.block_bytes) {
+                self.sync()?;
             }
+        }
+        Ok(())
+    }
+}
+
+impl HdfsUpload {
+    fn sync(&mut self) -> io::Result<()> {
+        if self.synced_bytes < self.sent_bytes {
+            self.connection.wait(self.writer.hsync())?;
+            self.synced_bytes = self.sent_bytes;
         }
         Ok(())
     }
@@ -213,10 +238,9 @@ impl Write for HdfsUpload {
 impl Upload for HdfsUpload {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.flush()?;
+        self.sync()?;
+        self.writing = None;
         let connection = Arc::clone(&self.connection);
-        if !self.sent_bytes.is_multiple_of(self.block_bytes) {
-            connection.wait(self.writer.hsync())?;
-        }
         connection.wait(self.writer.close())?;
         self.is_closed = true;
         match connection.wait(connection.client.get_file_info(&self.path))?.length as u64 {
@@ -238,6 +262,12 @@ impl Drop for HdfsUpload {
 
 fn to_io_error(error: HdfsError) -> io::Error {
     let kind = match &error {
+        // The client has no type for this, and its version is pinned.
+        HdfsError::OperationFailed(text) if text.contains("erasure-coded") => {
+            let advice =
+                "erasure-coded files cannot be synced; run hdfs ec -setPolicy -replicate on the folder";
+            return io::Error::new(ErrorKind::Unsupported, advice);
+        }
         HdfsError::FileNotFound(_) => ErrorKind::NotFound,
         HdfsError::AlreadyExists(_) => ErrorKind::AlreadyExists,
         HdfsError::PermissionDenied(_) => ErrorKind::PermissionDenied,

@@ -38,12 +38,19 @@ pub(crate) trait Upload: Write + Send {
 pub(crate) fn concerns_one_path(error: &anyhow::Error) -> bool {
     use ErrorKind::{
         AlreadyExists, InvalidFilename, IsADirectory, NotADirectory, PermissionDenied, QuotaExceeded,
+        Unsupported,
     };
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     matches!(
         kind,
         Some(
-            PermissionDenied | QuotaExceeded | NotADirectory | IsADirectory | InvalidFilename | AlreadyExists
+            PermissionDenied
+                | QuotaExceeded
+                | NotADirectory
+                | IsADirectory
+                | InvalidFilename
+                | AlreadyExists
+                | Unsupported
         )
     )
 }

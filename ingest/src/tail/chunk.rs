@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 
+use super::file::Stamp;
 use super::mark::{Head, Mark, read_fully};
 use crate::lines::{Front, MaxLine};
 
@@ -27,6 +28,8 @@ pub(super) enum Chunk<'a> {
         text: &'a [u8],
         /// The mark after them.
         mark: Mark,
+        /// The file's modification time by then.
+        modified_ns: i64,
         /// Whether `text` is a part of a line that goes on.
         is_split: bool,
     },
@@ -55,11 +58,13 @@ impl ChunkReader {
         let (window, new) = self.buffer[..filled].split_at(mark.window_len().min(filled));
         let advanced = (taken > 0).then(|| mark.advanced(&self.buffer[..window.len() + taken]));
 
+        let modified_ns = Stamp::of(&file.metadata()?).modified_ns;
+
         // Checked after the read, which so cannot straddle a truncation unnoticed.
         let witness = if mark.is_fresh() { advanced.unwrap_or(mark) } else { mark };
         Ok(match advanced {
             _ if !witness.holds_for(file)? => Chunk::Replaced,
-            Some(mark) => Chunk::Lines { text: &new[..taken], mark, is_split },
+            Some(mark) => Chunk::Lines { text: &new[..taken], mark, modified_ns, is_split },
             None => {
                 let unfinished = if new.len() < CHUNK_BYTES { new } else { &[] };
                 Chunk::Nothing { end: mark.next() + new.len() as u64, unfinished }

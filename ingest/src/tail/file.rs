@@ -16,33 +16,40 @@ use crate::Position;
 pub(super) struct FileId {
     pub device: u64,
     pub inode: u64,
+    /// Where the file system keeps it, this tells a reused inode from the file that had it before.
+    pub born: Option<Duration>,
 }
 
 impl FileId {
     pub(super) fn of(metadata: &Metadata) -> Self {
-        Self { device: metadata.dev(), inode: metadata.ino() }
+        let born = metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        Self { device: metadata.dev(), inode: metadata.ino(), born }
     }
 }
 
-/// What shows that a file has changed, without reading it.
+/// What shows that a file has changed, without reading it. Times are nanoseconds since 1970.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Stamp {
-    pub modified: (i64, i64),
+    pub modified_ns: i64,
     /// A rename moves this one too.
-    changed: (i64, i64),
+    pub changed_ns: i64,
     pub len: u64,
 }
 
 impl Stamp {
     pub(super) fn of(metadata: &Metadata) -> Self {
-        let (modified, changed) =
-            ((metadata.mtime(), metadata.mtime_nsec()), (metadata.ctime(), metadata.ctime_nsec()));
-        Self { modified, changed, len: metadata.len() }
+        let ns =
+            |seconds: i64, nanoseconds| seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds);
+        Self {
+            modified_ns: ns(metadata.mtime(), metadata.mtime_nsec()),
+            changed_ns: ns(metadata.ctime(), metadata.ctime_nsec()),
+            len: metadata.len(),
+        }
     }
 
     /// When the file last changed, on the monotonic clock.
     pub(super) fn changed_at(&self) -> Instant {
-        let changed = UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32);
+        let changed = UNIX_EPOCH + Duration::from_nanos(self.changed_ns.max(0) as u64);
         let age = SystemTime::now().duration_since(changed).unwrap_or_default();
         Instant::now().checked_sub(age).unwrap_or_else(Instant::now)
     }
@@ -61,6 +68,8 @@ pub(super) struct Record {
     /// It is named like a rotation, but is not ours to ship. Remembered so that it never is.
     pub is_ignored: bool,
     pub mark: Mark,
+    /// Its modification time when it was last read, or else first seen.
+    pub modified_ns: i64,
 }
 
 impl Record {
@@ -79,6 +88,16 @@ impl Position for Record {
     }
 }
 
+/// A file that is named like a rotation, and is neither taken on nor ignored yet.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Candidate {
+    pub style: Style,
+    /// Its original name was rotated in its style at about the time that it came.
+    pub came_with_rotation: bool,
+    /// It is no older than the generations that are tracked, as an unpacked archive would be.
+    pub is_recent: bool,
+}
+
 pub(super) struct Tracked {
     pub record: Record,
     /// `None` if the configuration no longer matches it. It keeps its position, and is not read.
@@ -87,11 +106,10 @@ pub(super) struct Tracked {
     pub stamp: Stamp,
     /// When it last grew, moved or went.
     pub changed_at: Instant,
-    pub first_seen_at: Instant,
     /// Set while no folder has it: how long it is remembered after its last change.
     pub gone: Option<Duration>,
-    /// Set while a file that is named like a rotation is neither taken on nor ignored. It is not stored.
-    pub candidate: Option<Style>,
+    /// While this is set, the record is not stored.
+    pub candidate: Option<Candidate>,
     /// Since when it has looked like a finished copy of another file.
     pub resembles_since: Option<Instant>,
     /// Its length when it was last compared with that file.
@@ -113,7 +131,6 @@ impl Tracked {
             handle: None,
             stamp: Stamp::default(),
             changed_at: Instant::now(),
-            first_seen_at: Instant::now(),
             gone: None,
             candidate: None,
             resembles_since: None,
@@ -123,6 +140,16 @@ impl Tracked {
             present_end: None,
             is_unreadable: false,
         }
+    }
+
+    /// Its handle, for steps that run only after it was opened.
+    pub(super) fn opened(&self) -> &File {
+        self.handle.as_ref().expect("it was opened")
+    }
+
+    /// Whether its lines are to be sent.
+    pub(super) fn is_shipped(&self) -> bool {
+        self.group.is_some() && self.candidate.is_none() && !self.record.is_ignored
     }
 
     /// Whether its writer is expected to have moved on to another file.

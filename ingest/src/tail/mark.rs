@@ -51,6 +51,11 @@ impl Mark {
         self.position == 0
     }
 
+    /// Whether no more than the first line was taken, which many files have in common.
+    pub(super) fn is_one_line(&self) -> bool {
+        self.lead == self.head
+    }
+
     /// Where the next byte is taken from.
     pub(super) fn next(&self) -> u64 {
         self.position.max(self.start)

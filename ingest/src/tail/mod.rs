@@ -4,13 +4,14 @@
 //! |---|---|
 //! | [`mark`], [`chunk`] | A position with its proof, and a read that cannot straddle a truncation |
 //! | [`listing`], [`scan`], [`watch`] | What is in the folders, and what has changed |
-//! | [`lineage`], [`names`] | Whether a file is new, a copy, or a generation that was missed |
+//! | [`lineage`], [`kin`], [`names`] | Whether a file is new, a copy, or a generation that was missed |
 //! | [`reading`] | Fair turns, unfinished lines, and forgetting |
 //! | [`table`], [`file`] | The tracked files, and their records in the log |
 //! | [`start`] | Where files begin that the log has no position for |
 
 mod chunk;
 mod file;
+mod kin;
 mod lineage;
 mod listing;
 mod mark;
@@ -59,6 +60,8 @@ pub(crate) struct Headers {
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
     pub groups: Vec<Group>,
+    /// Files that the agent writes, and must not tail.
+    pub own_files: Vec<PathBuf>,
     pub headers: Headers,
     pub max_line: MaxLine,
     pub idle_timeout: Duration,
@@ -83,8 +86,6 @@ pub(crate) struct Tailer {
     read_last: Bound<Number>,
     /// When each matched path was last seen to be rotated in each style.
     rotated_at: HashMap<(PathBuf, Style), Instant>,
-    /// The stored file that was last at each path, until the first round has found it again.
-    lost_at: HashMap<PathBuf, Number>,
     absent_folders: HashMap<PathBuf, ErrorKind>,
     is_started: bool,
     needs_scan: bool,
@@ -141,7 +142,6 @@ impl Tailer {
                 }
                 continue;
             }
-            let scan_at = scanned_at + period(self.needs_scan);
 
             self.read_round(outlet, until)?;
             if self.has_advanced && Instant::now() >= show_at {
@@ -159,14 +159,10 @@ impl Tailer {
             } else {
                 let rested_at = Instant::now() + MIN_REST;
                 self.reader.shrink();
-                self.lost_at = HashMap::new();
                 outlet.flush()?;
+                let scan_at = scanned_at + period(self.needs_scan);
                 let wake_at = if self.has_advanced { scan_at.min(show_at) } else { scan_at };
-                bell.wait(if self.needs_scan {
-                    4 * scan_time
-                } else {
-                    wake_at.saturating_duration_since(Instant::now())
-                });
+                bell.wait(wake_at.saturating_duration_since(Instant::now()));
                 std::thread::sleep(rested_at.saturating_duration_since(Instant::now()));
             }
         }
@@ -187,9 +183,7 @@ impl Tailer {
                 Printable(format_args!("the last line of {path}{others} is held until a line feed ends it"))
             );
         }
-        let is_missed = |file: &file::Tracked| {
-            file.is_unreadable && file.group.is_some() && file.candidate.is_none() && !file.record.is_ignored
-        };
+        let is_missed = |file: &file::Tracked| file.is_unreadable && file.is_shipped();
         let files = self.table.iter().filter(|(_, file)| is_missed(file)).map(|(_, file)| file.record.path());
         let folders = self
             .absent_folders

@@ -32,34 +32,41 @@ pub(super) enum Name {
     Other,
 }
 
-pub(super) struct Groups(pub Vec<Group>);
+pub(super) struct Groups {
+    pub list: Vec<Group>,
+    /// The agent's own files, which no pattern matches.
+    pub own_files: Vec<PathBuf>,
+}
 
 impl Groups {
     /// The first group that matches.
     pub(super) fn find(&self, path: &Path) -> Option<usize> {
         let (folder, name) = (path.parent()?, path.file_name()?.to_string_lossy());
-        self.0.iter().position(|group| group.folder == folder && group.pattern.matches(&name))
+        let found = self.list.iter().position(|group| group.folder == folder && group.pattern.matches(&name));
+        found.filter(|_| !self.own_files.iter().any(|own| own == path))
     }
 
     pub(super) fn classify(&self, path: &Path) -> Name {
         if self.find(path).is_some() {
             return Name::Matched;
         }
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let mut originals = unrotated(name).map(|(name, style)| (path.with_file_name(name), style));
-        originals
-            .find(|(path, _)| self.find(path).is_some())
-            .map_or(Name::Other, |(path, style)| Name::RotationOf(path, style))
+        let original = unrotated(path).find(|(path, _)| self.find(path).is_some());
+        original.map_or(Name::Other, |(path, style)| Name::RotationOf(path, style))
     }
 }
 
-/// The names that `name` could be a rotation of.
-fn unrotated(name: &str) -> impl Iterator<Item = (String, Style)> {
+/// `path`, and the paths that it could be a rotation of.
+pub(super) fn originals_of(path: &Path) -> impl Iterator<Item = PathBuf> {
+    [path.to_owned()].into_iter().chain(unrotated(path).map(|(path, _)| path))
+}
+
+fn unrotated(path: &Path) -> impl Iterator<Item = (PathBuf, Style)> {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let suffixed = without_number(name).map(|name| (name.to_owned(), Style::Suffix));
     let infixed = name.rsplit_once('.').into_iter().flat_map(|(stem, extension)| {
         without_number(stem).map(move |stem| (format!("{stem}.{extension}"), Style::Infix))
     });
-    suffixed.chain(infixed)
+    suffixed.chain(infixed).map(|(name, style)| (path.with_file_name(name), style))
 }
 
 /// `text` without a final separator and number or date, for each place where that could begin.
@@ -81,8 +88,8 @@ mod tests {
     #[test]
     fn numbered_and_dated_names_are_rotations_and_archives_are_not() {
         let pattern = Pattern::whole(r"app\.log").unwrap();
-        let groups =
-            Groups(vec![Group { folder: "/logs".into(), pattern, id: String::new(), headers: Vec::new() }]);
+        let group = Group { folder: "/logs".into(), pattern, id: String::new(), headers: Vec::new() };
+        let groups = Groups { list: vec![group], own_files: Vec::new() };
         let classify = |name: &str| groups.classify(&Path::new("/logs").join(name));
         let rotation = |style| Name::RotationOf("/logs/app.log".into(), style);
 

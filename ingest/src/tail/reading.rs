@@ -65,6 +65,8 @@ impl Tailer {
             }
             if outlet.has_room() && self.table.contains(number) && !self.table[number].unfinished.is_empty() {
                 self.forget(number, outlet)?;
+            } else if self.table.contains(number) && self.table[number].is_shipped() {
+                report_unread(&self.table[number]);
             }
         }
         self.table.save(outlet)
@@ -96,9 +98,9 @@ impl Tailer {
         if file.gone.is_some() && file.handle.is_none() {
             return Ok(());
         }
-        let is_shipped = file.group.is_some() && !file.record.is_ignored;
+        let is_set_aside = file.group.is_none() || file.record.is_ignored;
         self.table.open(number)?;
-        if !is_shipped {
+        if is_set_aside {
             self.confirm(number)?;
             self.table.close(number);
             return Ok(());
@@ -137,12 +139,12 @@ impl Tailer {
             stop_at: outlet.next_stop(&key, file.record.mark.position),
             is_final: file.is_rotated()
                 && file.changed_at.elapsed() >= LAST_LINE_PATIENCE
-                && file.searched_to == file.handle.as_ref().expect("it was opened").metadata()?.len(),
+                && file.searched_to == file.opened().metadata()?.len(),
             searched_to: file.searched_to,
         };
-        match self.reader.read(file.handle.as_ref().expect("it was opened"), file.record.mark, bounds)? {
-            Chunk::Lines { text, mark, is_split } => {
-                let group = &self.groups.0[file.group.expect("it is shipped")];
+        match self.reader.read(file.opened(), file.record.mark, bounds)? {
+            Chunk::Lines { text, mark, modified_ns, is_split } => {
+                let group = &self.groups.list[file.group.expect("it is shipped")];
                 let mut batch =
                     self.headers.batch(text, mark.position - text.len() as u64, file, &group.headers);
                 if is_split {
@@ -159,9 +161,10 @@ impl Tailer {
                         );
                     }
                 }
-                outlet.send_to(&batch, &key, &Record { mark, ..file.record.clone() })?;
+                let record = Record { mark, modified_ns, ..file.record.clone() };
+                outlet.send_to(&batch, &key, &record)?;
                 file.unfinished = Vec::new();
-                self.table.advance(number, mark);
+                self.table.advance(number, record);
                 self.has_advanced = true;
                 Ok(true)
             }
@@ -190,7 +193,7 @@ impl Tailer {
     /// Checks that an open file is still the one that its mark was taken from.
     pub(super) fn confirm(&mut self, number: Number) -> io::Result<()> {
         let file = &self.table[number];
-        if !file.record.mark.holds_for(file.handle.as_ref().expect("it was opened"))? {
+        if !file.record.mark.holds_for(file.opened())? {
             self.note_overwritten(number);
         }
         Ok(())
@@ -219,8 +222,7 @@ impl Tailer {
                     self.table.close(number);
                 }
                 let file = &mut self.table[number];
-                let is_ours = file.candidate.is_none() && !file.record.is_ignored && file.group.is_some();
-                if !std::mem::replace(&mut file.is_unreadable, true) && is_ours {
+                if !std::mem::replace(&mut file.is_unreadable, true) && file.is_shipped() {
                     let path = file.record.path().display();
                     tracing::warn!(
                         "{}",
@@ -258,8 +260,7 @@ impl Tailer {
             }
             self.forget(number, outlet)?;
         }
-        self.rotated_at
-            .retain(|_, rotated_at| rotated_at.elapsed() < 4 * LINGER || !self.table.dirty.is_empty());
+        self.rotated_at.retain(|_, rotated_at| rotated_at.elapsed() <= LINGER);
         self.table.save(outlet)
     }
 
@@ -267,26 +268,31 @@ impl Tailer {
     fn forget(&mut self, number: Number, outlet: &mut Outlet) -> flumen_wal::Result<()> {
         let (key, mut file) = (self.table.key(number), self.table.remove(number));
         self.has_advanced = true;
-        let Some(group) = file.group.filter(|_| !file.record.is_ignored && file.candidate.is_none()) else {
+        let Some(group) = file.group.filter(|_| file.is_shipped()) else {
             return Ok(());
         };
         let (position, held) = (file.record.mark.position, std::mem::take(&mut file.unfinished));
-        let unread = file.stamp.len.saturating_sub(position.max(file.searched_to));
-        if unread > 0 && !file.record.is_overwritten && !file.record.mark.is_fresh() {
-            tracing::warn!(
-                "{}",
-                Printable(format_args!(
-                    "{} vanished with {unread} bytes unread",
-                    file.record.path().display()
-                ))
-            );
-        }
+        report_unread(&file);
         if held.is_empty() {
             return Ok(());
         }
-        let batch = self.headers.batch(&held, position, &file, &self.groups.0[group].headers);
+        let batch = self.headers.batch(&held, position, &file, &self.groups.list[group].headers);
         file.record.mark.position += held.len() as u64;
         outlet.send_to(&batch, &key, &file.record)
+    }
+}
+
+/// Says what is known to be lost with a file that is gone, or may be.
+fn report_unread(file: &Tracked) {
+    let (path, position) = (Printable(file.record.path().display()), file.record.mark.position);
+    let unread = file.stamp.len.saturating_sub(position.max(file.searched_to));
+    // One with nothing taken may have been waiting as a copy.
+    if unread > 0 && !file.record.is_overwritten && file.resembles_since.is_none() {
+        tracing::error!("{path} is gone, and its last {unread} bytes could not be read");
+    } else if file.present_end.is_none() && file.record.path == file.record.origin {
+        tracing::warn!(
+            "{path} went while the agent was down; whatever followed byte {position} was not read"
+        );
     }
 }
 

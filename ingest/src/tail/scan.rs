@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use flumen_component::Printable;
 
 use super::Tailer;
-use super::file::{FileId, Record, Tracked};
+use super::file::{Candidate, FileId, Record, Stamp, Tracked};
 use super::listing::{Listed, Listing};
 use super::mark::Mark;
 use super::names::{Name, Style};
@@ -23,6 +23,9 @@ pub(super) const LINGER: Duration = Duration::from_secs(5);
 
 /// The same when its whole folder or disk is absent, and may be mounted again.
 const LINGER_FOR_DISK: Duration = Duration::from_secs(24 * 3600);
+
+/// A file can be read this long before the listing that shows its predecessor.
+const LISTING_DELAY_NS: i64 = 1_000_000_000;
 
 impl Tailer {
     pub(super) fn scan(&mut self) -> Listing {
@@ -52,7 +55,8 @@ impl Tailer {
         strangers.sort_by_key(|listed| listed.name != Name::Matched);
         let mut ids = HashSet::new();
         strangers.retain(|listed| ids.insert(listed.id));
-        strangers.sort_by_key(|listed| (listed.stamp.modified, listed.name == Name::Matched, &listed.path));
+        strangers
+            .sort_by_key(|listed| (listed.stamp.modified_ns, listed.name == Name::Matched, &listed.path));
         let has_lost_files =
             is_thorough && self.table.iter().any(|(_, file)| file.gone.is_some() && file.handle.is_none());
         for listed in strangers {
@@ -70,18 +74,25 @@ impl Tailer {
 
     fn list(&self, is_thorough: bool) -> Listing {
         // A file that was moved to another folder makes that one worth a look too.
-        let configured = self.groups.0.iter().map(|group| group.folder.as_path());
+        let configured = self.groups.list.iter().map(|group| group.folder.as_path());
         let folders = configured.chain(self.table.iter().filter_map(|(_, file)| file.record.path().parent()));
         Listing::take(folders, &self.groups, |path| is_thorough || self.table.at_path(path).is_some())
     }
 
-    /// Where each tracked file is listed. Of several names, the one that it had.
+    /// Where each tracked file is listed. Of several names, one that gets it shipped, or else the one that it had.
     fn locate<'a>(&self, listing: &'a Listing) -> BTreeMap<Number, &'a Listed> {
         let mut found = BTreeMap::new();
         for listed in &listing.files {
             let Some(number) = self.table.with_id(listed.id) else { continue };
             let known = found.entry(number).or_insert(listed);
-            if listed.path.as_os_str() == self.table[number].record.path {
+            let file = &self.table[number];
+            let rank = |listed: &Listed| {
+                (
+                    !file.is_shipped() && listed.name == Name::Matched,
+                    listed.path.as_os_str() == file.record.path,
+                )
+            };
+            if rank(listed) > rank(known) {
                 *known = listed;
             }
         }
@@ -91,14 +102,14 @@ impl Tailer {
     fn note_present(&mut self, number: Number, listed: &Listed) {
         let file = &mut self.table[number];
         let has_moved = listed.path.as_os_str() != file.record.path;
-        // With no handle and no bytes to hash, only its name says that the inode is still our file.
-        let is_doubtful = file.handle.is_none() && file.record.mark.is_fresh();
-        let is_unrelated = is_doubtful
-            && !matches!(&listed.name, Name::RotationOf(origin, _) if origin == file.record.origin());
+        // With no handle, birth time or bytes to hash, only its name says that the inode is still our file.
+        let is_doubtful =
+            file.handle.is_none() && file.record.id.born.is_none() && file.record.mark.is_fresh();
+        let is_rotation =
+            matches!(&listed.name, Name::RotationOf(origin, _) if origin == file.record.origin());
         let is_promoted =
-            (file.record.is_ignored || file.candidate.is_some() || file.group.is_none() && is_doubtful)
-                && listed.name == Name::Matched;
-        if has_moved && (is_unrelated || is_promoted) || file.record.is_ignored && is_promoted {
+            listed.name == Name::Matched && (file.record.is_ignored || file.candidate.is_some());
+        if has_moved && is_doubtful && !is_rotation || is_promoted {
             self.table.remove(number);
             return;
         }
@@ -113,27 +124,38 @@ impl Tailer {
 
     pub(super) fn note_moved(&mut self, number: Number, path: &Path) {
         self.table.edit(number, |record| record.path = path.into());
-        let file = &mut self.table[number];
-        file.group = file.group.or_else(|| self.groups.find(path));
+        if let (None, Some(group)) = (self.table[number].group, self.groups.find(path)) {
+            self.table[number].group = Some(group);
+            self.table.edit(number, |record| record.origin = path.into());
+        }
         self.note_rotation(number);
     }
 
     /// Remembers that the file's original name has been rotated, and in which style.
     pub(super) fn note_rotation(&mut self, number: Number) {
         let file = &self.table[number];
-        if !file.record.is_ignored && file.candidate.is_none() {
-            let style = match self.groups.classify(file.record.path()) {
-                Name::RotationOf(_, style) => style,
-                _ => Style::Suffix,
-            };
-            self.rotated_at.insert((file.record.origin().to_owned(), style), Instant::now());
+        if !file.is_shipped() {
+            return;
         }
+        let style = match self.groups.classify(file.record.path()) {
+            Name::RotationOf(_, style) => style,
+            _ => Style::Suffix,
+        };
+        let origin = file.record.origin().to_owned();
+        let is_pending =
+            |other: &Number| self.table.dirty.contains(other) || self.table.waiting.contains(other);
+        for other in self.table.with_origin(&origin).filter(is_pending).collect::<Vec<_>>() {
+            if let Some(candidate) = &mut self.table[other].candidate {
+                candidate.came_with_rotation |= candidate.style == style;
+            }
+        }
+        self.rotated_at.insert((origin, style), Instant::now());
     }
 
     fn note_absent(&mut self, number: Number, listing: &Listing) {
         let file = &mut self.table[number];
         if let Some(handle) = &file.handle {
-            let stamp = handle.metadata().map(|metadata| super::file::Stamp::of(&metadata));
+            let stamp = handle.metadata().map(|metadata| Stamp::of(&metadata));
             if let Some(path) = current_path(file).filter(|path| path.as_os_str() != file.record.path) {
                 self.note_moved(number, &path);
                 self.table.dirty.insert(number);
@@ -156,7 +178,7 @@ impl Tailer {
 
     fn add(&mut self, listed: &Listed) {
         let (origin, candidate) = match &listed.name {
-            Name::RotationOf(origin, style) => (origin, Some(*style)),
+            Name::RotationOf(origin, style) => (origin, Some(self.candidate(origin, *style, listed))),
             _ => (&listed.path, None),
         };
         let record = Record {
@@ -166,6 +188,7 @@ impl Tailer {
             is_overwritten: false,
             is_ignored: false,
             mark: Mark::default(),
+            modified_ns: listed.stamp.modified_ns,
         };
         let mut file = Tracked { candidate, ..Tracked::new(record, self.groups.find(origin)) };
         file.observe(listed.stamp);
@@ -179,8 +202,22 @@ impl Tailer {
         }
     }
 
+    fn candidate(&self, origin: &Path, style: Style, listed: &Listed) -> Candidate {
+        let generations =
+            self.table.with_origin(origin).map(|number| &self.table[number]).filter(|file| file.is_shipped());
+        let oldest_ns = generations.map(|file| file.record.modified_ns).min();
+        let rotated_at = self.rotated_at.get(&(origin.to_owned(), style));
+        Candidate {
+            style,
+            came_with_rotation: rotated_at.is_some_and(|rotated_at| rotated_at.elapsed() <= LINGER),
+            is_recent: oldest_ns.is_none_or(|oldest_ns| {
+                listed.stamp.modified_ns >= oldest_ns.saturating_sub(LISTING_DELAY_NS)
+            }),
+        }
+    }
+
     fn report_folders(&mut self, listing: &Listing) {
-        for group in &self.groups.0 {
+        for group in &self.groups.list {
             match &listing.folders[&group.folder] {
                 Ok(_) => drop(self.absent_folders.remove(&group.folder)),
                 Err(error) if self.absent_folders.insert(group.folder.clone(), error.kind()).is_none() => {

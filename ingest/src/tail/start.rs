@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,9 @@ use crate::{Outlet, Position};
 /// What is known from outside the log.
 pub(crate) struct Start {
     pub imports: Vec<Import>,
-    /// Whether the imports also count for groups that the log has tailed before.
-    pub are_imports_foreign: bool,
+    /// A hash of the imports, if another program wrote them. Then they also count for groups that the
+    /// log has tailed before, but only once: later they may describe content that is gone.
+    pub foreign_digest: Option<u64>,
     /// Whether the files that a new group has at its start are taken from their ends.
     pub skips_to_end: bool,
 }
@@ -31,9 +32,12 @@ pub(crate) struct Import {
     pub path: PathBuf,
 }
 
-/// Says that a group has been tailed before, so that what is new in it came while we were away.
-#[derive(Serialize, Deserialize)]
-struct Tailed;
+/// Stored for each group that has been tailed, so that what is new in it came while we were away.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Tailed {
+    /// The last foreign imports that it had.
+    imported: Option<u64>,
+}
 
 impl Position for Tailed {
     fn progress(&self) -> u64 {
@@ -43,12 +47,12 @@ impl Position for Tailed {
 
 impl Tailer {
     pub(crate) fn start(options: Options, start: &Start, outlet: &mut Outlet) -> flumen_wal::Result<Self> {
-        let Options { groups, headers, max_line, idle_timeout, max_open_files } = options;
-        let (groups, prefix) = (Groups(groups), format!("tail/{}.", outlet.source_name()));
+        let Options { groups, own_files, headers, max_line, idle_timeout, max_open_files } = options;
+        let (groups, prefix) =
+            (Groups { list: groups, own_files }, format!("tail/{}.", outlet.source_name()));
         let mut table = Table::new(format!("{prefix}file/"), max_open_files);
         table.resume(outlet, |record| groups.find(record.origin()).or_else(|| groups.find(record.path())))?;
         let mut tailer = Self {
-            lost_at: table.iter().map(|(number, file)| (file.record.path().to_owned(), number)).collect(),
             groups,
             headers,
             max_line,
@@ -65,28 +69,29 @@ impl Tailer {
             split_parts: 0,
         };
 
-        let tailed: HashSet<_> =
-            outlet.resume::<Tailed>(&format!("{prefix}group/"))?.into_iter().map(|(key, _)| key).collect();
+        let tailed: HashMap<_, _> =
+            outlet.resume::<Tailed>(&format!("{prefix}group/"))?.into_iter().collect();
         let keys: Vec<_> =
-            tailer.groups.0.iter().map(|group| format!("{prefix}group/{}", group.id)).collect();
-        let is_new: Vec<_> = keys.iter().map(|key| !tailed.contains(key)).collect();
-        tailer.begin(start, &is_new);
+            tailer.groups.list.iter().map(|group| format!("{prefix}group/{}", group.id)).collect();
+        let before: Vec<_> = keys.iter().map(|key| tailed.get(key)).collect();
+        tailer.begin(start, &before);
         tailer.table.save(outlet)?;
 
         // A folder that could not be listed has yet to show what it had at the start.
         let has_begun = |group: &super::Group| {
             tailer.absent_folders.get(&group.folder).is_none_or(|why| *why == ErrorKind::NotFound)
         };
-        let begun = keys
-            .into_iter()
-            .zip(&tailer.groups.0)
-            .filter(|(key, group)| !tailed.contains(key) && has_begun(group));
-        outlet.update(&begun.map(|(key, _)| (key, Some(&Tailed))).collect::<Vec<_>>())?;
+        let now = Tailed { imported: start.foreign_digest };
+        let is_news =
+            |key: &String| tailed.get(key).is_none_or(|before| now.imported.is_some() && *before != now);
+        let begun =
+            keys.into_iter().zip(&tailer.groups.list).filter(|(key, group)| is_news(key) && has_begun(group));
+        outlet.update(&begun.map(|(key, _)| (key, Some(&now))).collect::<Vec<_>>())?;
         tailer.is_started = true;
         Ok(tailer)
     }
 
-    fn begin(&mut self, start: &Start, is_new: &[bool]) {
+    fn begin(&mut self, start: &Start, before: &[Option<&Tailed>]) {
         // Any of these may have been rotated while we were away, without a trace in its own inode.
         let restless = self.table.iter().filter(|(_, file)| file.is_rotated() || file.record.mark.is_fresh());
         restless
@@ -97,10 +102,17 @@ impl Tailer {
         let stored: HashSet<_> = self.table.iter().map(|(number, _)| number).collect();
         self.scan();
 
-        let counts = |tailer: &Self, import: &Import| {
-            tailer.groups.find(&import.path).is_some_and(|group| start.are_imports_foreign || is_new[group])
+        // A pattern that was edited makes a new group, but not new files.
+        let is_new = |tailer: &Self, group: usize, origin: &Path| {
+            before[group].is_none()
+                && !tailer.table.with_origin(origin).any(|number| stored.contains(&number))
         };
-        let imports: Vec<_> = start.imports.iter().filter(|import| counts(self, import)).collect();
+        let counts = |import: &&Import| match (self.groups.find(&import.path), start.foreign_digest) {
+            (Some(group), Some(digest)) => before[group].is_none_or(|tailed| tailed.imported != Some(digest)),
+            (Some(group), None) => is_new(self, group, &import.path),
+            (None, _) => false,
+        };
+        let imports: Vec<_> = start.imports.iter().filter(counts).collect();
         // Our position means nothing if the other program has seen the file truncated since.
         for import in &imports {
             if let Some(number) =
@@ -133,7 +145,7 @@ impl Tailer {
         for (number, group) in
             newcomers.filter_map(|(number, file)| Some((number, file.group?))).collect::<Vec<_>>()
         {
-            match (is_new[group], self.table[number].candidate) {
+            match (is_new(self, group, self.table[number].record.origin()), self.table[number].candidate) {
                 (false, _) => self.note_rotation(number),
                 (true, Some(_)) => self.try_open(number, Self::ignore),
                 (true, None) if start.skips_to_end => self.skip(number, end_of_last_line),
@@ -144,7 +156,7 @@ impl Tailer {
 
     fn skip(&mut self, number: Number, position: impl FnOnce(&File) -> io::Result<u64>) {
         self.try_open(number, |tailer, number| {
-            let handle = tailer.table[number].handle.as_ref().expect("it was opened");
+            let handle = tailer.table[number].opened();
             let mark = Mark::at(handle, position(handle)?)?;
             tailer.table.edit(number, |record| record.mark = mark);
             Ok(())

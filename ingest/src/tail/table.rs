@@ -6,16 +6,18 @@ use std::io::{self, ErrorKind};
 use std::ops::{Index, IndexMut};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{FileId, Record, Tracked};
-use super::mark::Mark;
 use crate::Outlet;
 
 /// Names a tracked file for as long as it is tracked. Older files have lower numbers.
 pub(super) type Number = u64;
 
+#[derive(Default)]
 pub(super) struct Table {
     /// What the keys in the log begin with.
     prefix: String,
@@ -24,6 +26,8 @@ pub(super) struct Table {
     by_id: HashMap<FileId, Number>,
     by_path: HashMap<PathBuf, Number>,
     by_lead: BTreeSet<(u64, Number)>,
+    /// By a hash of the origin.
+    by_origin: BTreeSet<(u64, Number)>,
     /// In the order in which they are considered for closing.
     open: VecDeque<Number>,
     max_open: usize,
@@ -37,20 +41,9 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn new(prefix: String, max_open: usize) -> Self {
-        let (files, by_id, by_path, by_lead, open, dirty, waiting, unsaved) = Default::default();
-        Self {
-            prefix,
-            files,
-            next_number: 0,
-            by_id,
-            by_path,
-            by_lead,
-            open,
-            max_open,
-            dirty,
-            waiting,
-            unsaved,
-        }
+        // A channel that has been away may still store an old file's number, so none is used twice.
+        let next_number = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        Self { prefix, next_number, max_open, ..Self::default() }
     }
 
     /// Loads the stored records.
@@ -113,9 +106,16 @@ impl Table {
         self.unsaved.insert(number);
     }
 
-    /// Takes a mark that a batch has stored already.
-    pub(super) fn advance(&mut self, number: Number, mark: Mark) {
-        let before = std::mem::replace(&mut self[number].record.mark, mark);
+    /// Like [`Self::edit`], and ends the file's time as a candidate.
+    pub(super) fn settle(&mut self, number: Number, edit: impl FnOnce(&mut Record)) {
+        self[number].candidate = None;
+        self.edit(number, edit);
+    }
+
+    /// Takes a record with a new mark, which a batch has stored already.
+    pub(super) fn advance(&mut self, number: Number, record: Record) {
+        let mark = record.mark;
+        let before = std::mem::replace(&mut self[number].record, record).mark;
         if before.is_fresh() || before.lead != mark.lead {
             self.by_lead.remove(&(before.lead, number));
             self.by_lead.insert((mark.lead, number));
@@ -128,6 +128,7 @@ impl Table {
             self.by_id.insert(record.id, number);
             self.by_path.insert(record.path().to_owned(), number);
         }
+        self.by_origin.insert((digest(record.origin()), number));
         if !record.mark.is_fresh() && !record.is_ignored {
             self.by_lead.insert((record.mark.lead, number));
         }
@@ -142,6 +143,7 @@ impl Table {
             self.by_path.remove(record.path());
         }
         self.by_lead.remove(&(record.mark.lead, number));
+        self.by_origin.remove(&(digest(record.origin()), number));
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Number, &Tracked)> {
@@ -166,6 +168,11 @@ impl Table {
         self.by_lead.range((lead, 0)..=(lead, Number::MAX)).map(|(_, number)| *number)
     }
 
+    /// The generations of one name, and the candidates for being one.
+    pub(super) fn with_origin(&self, origin: &Path) -> impl DoubleEndedIterator<Item = Number> + use<'_> {
+        self.by_origin.range((digest(origin), 0)..=(digest(origin), Number::MAX)).map(|(_, number)| *number)
+    }
+
     pub(super) fn has_free_handle(&self) -> bool {
         self.open.len() < self.max_open
     }
@@ -178,10 +185,7 @@ impl Table {
         if !self.has_free_handle() {
             self.close_one()?;
         }
-        let handle = open_regular(self[number].record.path())?;
-        if FileId::of(&handle.metadata()?) != self[number].record.id {
-            return Err(ErrorKind::NotFound.into());
-        }
+        let handle = open_as(self[number].record.path(), self[number].record.id)?;
         self.attach(number, handle);
         Ok(())
     }
@@ -211,9 +215,15 @@ impl Table {
     }
 }
 
-/// Without blocking, should a pipe have taken the name since it was listed.
-pub(super) fn open_regular(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
+fn digest(path: &Path) -> u64 {
+    xxh3_64(path.as_os_str().as_encoded_bytes())
+}
+
+/// Opens a file that was listed. `NotFound` means that another, or none, has its path now.
+pub(super) fn open_as(path: &Path, id: FileId) -> io::Result<File> {
+    // Without blocking, should that be a pipe.
+    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+    if FileId::of(&file.metadata()?) == id { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
 }
 
 impl Index<Number> for Table {

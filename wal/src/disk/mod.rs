@@ -10,7 +10,7 @@ use std::any::Any;
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use aligned::{AlignedBuf, BLOCK_BYTES};
 pub use os::OsDisk;
@@ -102,9 +102,14 @@ pub fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
+/// Where [`replace_file`] writes first.
+pub fn draft_path(path: &Path) -> PathBuf {
+    path.with_added_extension("tmp")
+}
+
 /// Replaces `path` with `bytes`, so that a crash leaves the old content or the new.
 pub fn replace_file(disk: &dyn Disk, path: &Path, bytes: &[u8], access: Access) -> io::Result<()> {
-    let draft = path.with_added_extension("tmp");
+    let draft = draft_path(path);
     ignore_missing(disk.remove(&draft))?;
     let mut file = disk.create(&draft, access)?;
     file.write_at(bytes, 0)?;

@@ -107,7 +107,8 @@ impl FileRoll {
         let directory = self.settings.directory.clone();
         OsDisk.size(&directory).with_context(|| format!("cannot use the folder {}", directory.display()))?;
         loop {
-            let mut tail = Tail { path: self.next_path(), length: None, format };
+            let mut tail =
+                Tail { sink: channel.sink_name().to_owned(), path: self.next_path(), length: None, format };
             if OsDisk.size(&tail.path).is_ok() {
                 continue;
             }
@@ -141,6 +142,7 @@ impl FileRoll {
 
     fn settle_failed(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         if let Some(tail) = &self.failed {
+            tail.require_folder()?;
             tail.settle(None, channel)?;
             self.failed = None;
         }
@@ -200,11 +202,12 @@ impl Sink for FileRoll {
         }
         let (record_at, unrecorded_bytes) =
             (file.recorded_at + RECORD_PERIOD, file.appender.len() - file.tail.length.unwrap_or(0));
-        if pace == Pace::Flush || record_at <= now || unrecorded_bytes >= RECORD_BYTES {
+        let is_wanted = file.unrecorded.first().is_some_and(|oldest| pace.wants_delivered(oldest));
+        if is_wanted || record_at <= now || unrecorded_bytes >= RECORD_BYTES {
             file.record(false, channel)?;
             return Ok(roll_at);
         }
-        if pace == Pace::Idle {
+        if pace != Pace::Busy {
             file.appender.write_out().with_context(|| context(file))?;
         }
         Ok(Some(roll_at.map_or(record_at, |roll_at| roll_at.min(record_at))))

@@ -4,9 +4,10 @@
 //! cutting them and writing them again, recovery keeps those that match the log.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use flumen_component::Printable;
 use flumen_wal::disk::{Disk, File, OsDisk};
 use flumen_wal::{Change, Consumer, Error, Events, OffsetSet};
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ use crate::format::Format;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Tail {
+    /// Part of the key, since two sinks can try for one name.
+    pub sink: String,
     pub path: PathBuf,
     /// The synced bytes, whose events are recorded as delivered. `None` before the file is created.
     pub length: Option<u64>,
@@ -26,16 +29,28 @@ impl Tail {
     pub(crate) const PREFIX: &str = "files/tail/";
 
     pub(super) fn key(&self) -> String {
-        format!("{}{}", Self::PREFIX, self.path.display())
+        format!("{}{}{}", Self::PREFIX, self.sink, self.path.display())
     }
 
     pub(super) fn change(&self) -> Change {
         Change::put(self.key(), self)
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
     pub(super) fn sync_folder(&self) -> Result<()> {
-        let folder = self.path.parent().unwrap_or(&self.path);
+        let folder = self.folder();
         OsDisk.sync_dir(folder).with_context(|| format!("cannot sync {}", folder.display()))
+    }
+
+    /// Fails if the folder is absent, as on a disk that is not mounted yet. The file may well be there.
+    pub(crate) fn require_folder(&self) -> Result<()> {
+        OsDisk
+            .size(self.folder())
+            .map(drop)
+            .with_context(|| format!("cannot use the folder {}", self.folder().display()))
     }
 
     /// Ends the file after its last good event, and drops this record. With `undelivered`, the
@@ -55,7 +70,15 @@ impl Tail {
 
     fn mend(&self, undelivered: Option<Consumer>, claimed: &mut OffsetSet) -> Result<OffsetSet> {
         let size = match OsDisk.size(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(OffsetSet::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                if self.length.is_some() {
+                    tracing::warn!(
+                        "{} is gone, so the events of its last second may be repeated",
+                        Printable(self.path.display())
+                    );
+                }
+                return Ok(OffsetSet::default());
+            }
             size => size?,
         };
         let (mut kept, mut end) = (OffsetSet::default(), size);

@@ -2,7 +2,7 @@
 
 mod position_file;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -83,8 +83,15 @@ impl Value for Files {
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Source>> {
     let settings = Settings::read(section)?;
+    let groups = settings.groups(section)?;
+    let default_path = || Some(environment.home.as_ref()?.join(".flume/taildir_position.json"));
+    let Some(path) = settings.position_file.or_else(default_path) else {
+        return section.refuse("positionFile", "must be set, since there is no home folder");
+    };
+    let position_file = PositionFile::new(path, &groups);
     let options = Options {
-        groups: settings.groups(section)?,
+        groups,
+        own_files: position_file.paths(),
         headers: Headers {
             file_key: settings.has_file_header.then_some(settings.file_header_key),
             has_byte_offset: settings.has_byte_offset,
@@ -93,12 +100,8 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         idle_timeout: Duration::from_millis(settings.idle_timeout_ms),
         max_open_files: environment.max_open_files.min(MAX_OPEN_FILES),
     };
-    let default_path = || Some(environment.home.as_ref()?.join(".flume/taildir_position.json"));
-    let Some(path) = settings.position_file.or_else(default_path) else {
-        return section.refuse("positionFile", "must be set, since there is no home folder");
-    };
     Some(Box::new(Taildir {
-        position_file: PositionFile::new(path, &options.groups),
+        position_file,
         write_interval: Duration::from_millis(settings.write_interval_ms.min(LONGEST_MS)),
         skips_to_end: settings.skips_to_end,
         options,
@@ -121,16 +124,8 @@ impl Settings {
                 );
                 continue;
             };
-            if !group.folder.is_dir() {
-                let hint = if group.folder.to_string_lossy().contains('*') {
-                    " (only the file name is a pattern)"
-                } else {
-                    ""
-                };
-                section.warn(
-                    &key,
-                    format_args!("the folder {:?} is not there yet, and is waited for{hint}", group.folder),
-                );
+            if let Some(doubt) = doubt_about(group) {
+                section.warn(&key, doubt);
             }
             let own = |(key, value): (&String, &String)| {
                 Some((key.strip_prefix(name)?.strip_prefix('.')?.to_owned(), value.clone()))
@@ -161,6 +156,27 @@ impl Settings {
     }
 }
 
+/// Why a group that is valid may match nothing that was meant.
+fn doubt_about(Group { folder, id, .. }: &Group) -> Option<String> {
+    let regex = id.rsplit('/').next().unwrap_or(id);
+    let has_glob_star = regex
+        .as_bytes()
+        .windows(2)
+        .any(|pair| pair[1] == b'*' && (pair[0].is_ascii_alphanumeric() || b"-_".contains(&pair[0])));
+    if !folder.is_dir() {
+        let hint =
+            if folder.to_string_lossy().contains('*') { " (only the file name is a pattern)" } else { "" };
+        Some(format!("the folder {folder:?} is not there yet, and is waited for{hint}"))
+    } else if !regex.starts_with('.') && Path::new(id).is_dir() {
+        Some(format!("{id} is a folder; write {id}/.* for its files"))
+    } else if regex.contains(" #") {
+        Some("the # is part of the pattern; a comment needs a line of its own".into())
+    } else {
+        (has_glob_star && !regex.contains('\\'))
+            .then(|| "in a regular expression, * repeats the character before it; any text is .*".into())
+    }
+}
+
 struct Taildir {
     options: Options,
     position_file: PositionFile,
@@ -175,8 +191,8 @@ impl Source for Taildir {
     }
 
     fn start(&mut self, outlet: &mut Outlet) -> Result<()> {
-        let (imports, are_imports_foreign) = self.position_file.read(outlet)?;
-        let start = Start { imports, are_imports_foreign, skips_to_end: self.skips_to_end };
+        let (imports, foreign_digest) = self.position_file.read(outlet)?;
+        let start = Start { imports, foreign_digest, skips_to_end: self.skips_to_end };
         self.tailer = Some(Tailer::start(self.options.clone(), &start, outlet)?);
         Ok(())
     }

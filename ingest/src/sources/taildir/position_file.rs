@@ -11,6 +11,7 @@ use flumen_component::{Printable, Retry};
 use flumen_wal::disk::{self, Access, Disk, OsDisk};
 use flumen_wal::{LogId, Summary};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::tail::{Group, Import, Progress};
 use crate::{Misconfigured, Outlet};
@@ -54,8 +55,16 @@ impl PositionFile {
         self.path.with_added_extension("flumen")
     }
 
-    /// The positions in the file, and whether another program wrote them.
-    pub(super) fn read(&mut self, outlet: &Outlet) -> Result<(Vec<Import>, bool), Misconfigured> {
+    /// The files that it writes.
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
+        [self.path.clone(), self.marker_path()]
+            .into_iter()
+            .flat_map(|path| [disk::draft_path(&path), path])
+            .collect()
+    }
+
+    /// The positions in the file, and its hash if another program wrote it.
+    pub(super) fn read(&mut self, outlet: &Outlet) -> Result<(Vec<Import>, Option<u64>), Misconfigured> {
         self.marker.logs = outlet.logs().iter().map(|log| log.dir().to_owned()).collect();
         self.refuse_to_strand_backlog(|id| outlet.is_agents_log(id))?;
 
@@ -78,7 +87,7 @@ impl PositionFile {
                 ))
             );
         }
-        Ok((imports, !bytes.ends_with(SIGNATURE)))
+        Ok((imports, (!bytes.ends_with(SIGNATURE)).then(|| xxh3_64(&bytes))))
     }
 
     /// Going on from these positions in a new log would leave the old log's events undelivered.
