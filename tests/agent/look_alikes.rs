@@ -143,3 +143,15 @@ fn the_position_file_is_not_tailed() {
     assert!(!site.drain().stderr.contains("is held"));
     assert!(!fs::read_to_string(site.path("in/positions.json")).unwrap().contains("positions"));
 }
+
+#[test]
+fn an_earlier_short_generation_is_not_taken_for_a_copy_of_a_later_one() {
+    let site = Site::new(&[TAIL, TO_FILES, ALL_FILES]);
+    site.append("earlier", "#header\nearlier\n");
+    site.append("in/app.log", "#header\n".to_owned() + &lines(0, 0..5));
+    site.drain();
+    site.write("in/app.log", "");
+    site.rename("earlier", "in/app.log.1");
+    site.drain();
+    assert_once(&site.output(), &("#header\n#header\nearlier\n".to_owned() + &lines(0, 0..5)));
+}

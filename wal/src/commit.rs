@@ -168,6 +168,13 @@ impl Commit {
 
         let mut queue = lock(&self.queue);
         queue.check()?;
+        for change in changes {
+            if let Change::Deliver(offsets) = change
+                && let Some(offset) = offsets.last().filter(|last| *last >= queue.open.end_offset)
+            {
+                return Err(Error::NotStored(offset));
+            }
+        }
         // Frames without events are never refused for space: it is they that free it.
         if !batch.is_empty() {
             while queue.open.own_bytes() >= MAX_GROUP_BYTES {

@@ -12,6 +12,9 @@ use crate::folder::Folder;
 use crate::offsets::Delivery;
 use crate::{Batch, Change, Damage, Error, Events, OffsetSet, Reader, Result, lock};
 
+/// A longer gap is written off in steps, since a set of offsets grows with its span.
+const MAX_WRITE_OFF: u64 = 1 << 28;
+
 /// The undelivered offsets that no consumer holds.
 pub(crate) struct Unclaimed {
     /// All from here on,
@@ -40,7 +43,7 @@ impl Unclaimed {
     }
 
     fn take(&mut self, offsets: &OffsetSet) {
-        let end = offsets.runs().last().map_or(0, |run| run.end).max(self.fresh_from);
+        let end = offsets.last().map_or(0, |last| last + 1).max(self.fresh_from);
         self.returned.insert(self.fresh_from..end);
         self.returned.subtract(offsets);
         self.fresh_from = end;
@@ -78,7 +81,11 @@ impl Consumer {
                 }
                 Err(error) => return Err(error),
             };
-            let Some(offsets) = lock(&self.unclaimed).take_within(damage.offsets.clone()) else { continue };
+            let Some(offsets) =
+                lock(&self.unclaimed).take_within(start..damage.offsets.end.min(start + MAX_WRITE_OFF))
+            else {
+                continue;
+            };
             let damage = Damage { offsets, ..damage };
             self.write_off(&damage).inspect_err(|_| self.release(&damage.offsets.clone().into()))?;
             return Err(Error::Damaged(damage));

@@ -42,6 +42,9 @@ pub enum Error {
     /// Nothing was stored. Split the batch.
     #[error("a batch of {0} bytes exceeds the limit of {max} bytes", max = crate::MAX_FRAME_BYTES)]
     TooLarge(usize),
+    /// Nothing was stored: a change calls an offset delivered that no event has yet.
+    #[error("offset {0} cannot be delivered, since no event has it yet")]
+    NotStored(u64),
     /// A write or sync failed. Unacknowledged batches may or may not survive, and nothing more
     /// is accepted until the log is opened again.
     #[error("the log stopped accepting writes: {0}")]

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::segment::LogId;
+use crate::segment::{LogId, MAX_NUMBER};
 use crate::state::{self, Change, State};
 use crate::{Batch, Error, Result, varint};
 
@@ -120,7 +120,8 @@ impl Header {
             payload_bytes: u32::from_le_bytes(field(bytes, 28)),
             payload_crc: u32::from_le_bytes(field(bytes, 32)),
         };
-        (header.payload_bytes as usize <= MAX_STORED_BYTES).then_some(header)
+        (header.payload_bytes as usize <= MAX_STORED_BYTES && header.label.first_offset <= MAX_NUMBER)
+            .then_some(header)
     }
 }
 

@@ -26,9 +26,14 @@ impl OffsetSet {
         self.0.min()
     }
 
+    /// The highest offset.
+    pub fn last(&self) -> Option<u64> {
+        self.0.max()
+    }
+
     /// Adds a run of offsets.
     pub fn insert(&mut self, offsets: Range<u64>) {
-        if offsets.end == offsets.start + 1 {
+        if offsets.end.checked_sub(offsets.start) == Some(1) {
             self.0.insert(offsets.start);
         } else {
             self.0.insert_range(offsets);
@@ -54,8 +59,9 @@ impl OffsetSet {
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
         let parts = self.0.bitmaps().flat_map(|(high, bitmap)| {
             let (base, mut offsets) = (u64::from(high) << 32, bitmap.iter());
-            iter::from_fn(move || offsets.next_range())
-                .map(move |run| base + u64::from(*run.start())..base + u64::from(*run.end()) + 1)
+            iter::from_fn(move || offsets.next_range()).map(move |run| {
+                base + u64::from(*run.start())..(base + u64::from(*run.end())).saturating_add(1)
+            })
         });
         let mut parts = parts.peekable();
         iter::from_fn(move || {
@@ -107,9 +113,16 @@ impl Delivery {
         self.above.0.optimize();
     }
 
+    /// Forgets what it says of offsets from `end` on, which must not count for the events that get them.
+    pub(crate) fn clip(&mut self, end: u64) {
+        self.low_water = self.low_water.min(end);
+        self.above.0.remove_range(end..);
+        self.add(&OffsetSet::default());
+    }
+
     /// One past the highest delivered offset, and the undelivered ones below that.
     pub(crate) fn frontier(&self) -> (u64, OffsetSet) {
-        let end = self.above.0.max().map_or(self.low_water, |highest| highest + 1);
+        let end = self.above.last().map_or(self.low_water, |highest| highest + 1);
         let mut holes = OffsetSet::from(self.low_water..end);
         holes.subtract(&self.above);
         (end, holes)

@@ -102,6 +102,7 @@ impl Survey {
             damage.push(Damage { path: folder.path(newest), bytes, offsets });
         }
         let end_offset = ending.end_offset.max(mark.end_offset);
+        state.delivery.clip(end_offset);
         let next_sequence = newest.sequence.max(mark.sequence) + 1;
         ending.damage = damage;
         Ok(Some(Self { log, segments, state, end_offset, next_sequence, latest_ms, newest, ending }))

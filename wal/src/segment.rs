@@ -14,6 +14,9 @@ const FORMAT_VERSION: u32 = 1;
 /// Segments and the checkpoint both begin with a block of this size.
 pub(crate) const HEADER_BYTES: usize = 64;
 
+/// No log gets this far, so a larger sequence or offset is not ours, and adding to one cannot overflow.
+pub(crate) const MAX_NUMBER: u64 = 1 << 62;
+
 /// The random identity of a log, fixed when it is created.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogId(pub(crate) [u8; 16]);
@@ -41,7 +44,7 @@ impl Name {
             first_offset: first_offset.parse().ok()?,
             is_packed: extension == "zseg",
         };
-        (name.to_string() == file_name).then_some(name)
+        (name.to_string() == file_name && name.sequence.max(name.first_offset) <= MAX_NUMBER).then_some(name)
     }
 
     pub(crate) fn packed(self) -> Self {

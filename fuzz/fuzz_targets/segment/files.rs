@@ -16,7 +16,8 @@ const PACKED: u8 = 3;
 pub enum Number {
     Right,
     Off(i8),
-    Any(u64),
+    /// A gap in the offsets is written off piece by piece, so a vast one is slow by design.
+    Any(u32),
     BelowMax(u8),
 }
 
@@ -25,7 +26,7 @@ impl Number {
         match *self {
             Self::Right => right,
             Self::Off(by) => right.saturating_add_signed(by.into()),
-            Self::Any(number) => number,
+            Self::Any(number) => (number >> 6).into(),
             Self::BelowMax(by) => u64::MAX - u64::from(by),
         }
     }

@@ -3,6 +3,7 @@
 //! Many logs begin alike, with a header or a banner. So the file with the most bytes in common
 //! counts, and where those are few, names and times must agree too.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -49,18 +50,19 @@ impl<'a> Stranger<'a> {
 
     /// Its closest kin.
     pub(super) fn kin(&self, table: &Table) -> io::Result<Option<Kin>> {
-        let namesakes =
-            originals_of(self.path).flat_map(|origin| table.with_origin(&origin).rev().collect::<Vec<_>>());
-        let namesakes: Vec<_> =
+        let originals: Vec<_> = originals_of(self.path).collect();
+        let namesakes = originals.iter().flat_map(|origin| table.with_origin(origin));
+        let mut others: Vec<_> =
             namesakes.filter(|number| table[*number].record.mark.lead == self.head.lead).collect();
-        let others = table
-            .with_lead(self.head.lead)
-            .rev()
-            .take(8 * MAX_COMPARISONS)
-            .filter(|number| !namesakes.contains(number));
+        others.extend(table.with_lead(self.head.lead).rev().take(8 * MAX_COMPARISONS));
+        // The likeliest first: the file that has the original name now, and then the newest.
+        others.sort_by_cached_key(|number| {
+            Reverse((originals.iter().any(|path| path == table[*number].record.path()), *number))
+        });
+        others.dedup();
 
         let (mut closest, mut comparisons) = (None, 0..MAX_COMPARISONS);
-        for number in namesakes.iter().copied().chain(others) {
+        for number in others {
             let (file, record) = (&table[number], &table[number].record);
             // What is written to a truncated file is new, even if it says the same again.
             if record.id == self.id
@@ -95,9 +97,9 @@ impl<'a> Stranger<'a> {
     fn kin_to_lost(&self, number: Number, record: &Record) -> Option<(u64, Kin)> {
         let is_namesake = originals_of(self.path).any(|origin| origin == record.origin());
         if self.stamp.len < record.mark.position {
-            // The hashes cover little of it. But it was complete before the last line that was taken.
-            let is_copy =
-                record.is_overwritten && is_namesake && self.stamp.modified_ns <= record.modified_ns;
+            // Only its head can be checked, so its name and its time must agree as well.
+            let was_made_earlier = self.stamp.modified_ns <= record.modified_ns;
+            let is_copy = record.is_overwritten && is_namesake && was_made_earlier;
             return is_copy.then_some((self.stamp.len, Kin::ShortCopy(number)));
         }
         let is_convincing = match self.has_known_name {

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// This much is hashed at the head of the file, and again before the position.
 pub(super) const WINDOW_BYTES: usize = 1024;
+const MARKED_LINES: usize = 16;
 const MAX_LEAD_BYTES: usize = 256;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -25,6 +26,9 @@ pub(super) struct Mark {
     /// The hash of the first line, by which copies are looked up.
     pub lead: u64,
     head: u64,
+    /// Hashes from the start to the end of each of the first lines, or 0, for a copy that is
+    /// shorter than the window.
+    lines: [u32; MARKED_LINES],
     tail: u64,
 }
 
@@ -41,8 +45,7 @@ impl Mark {
             return Ok(Self::default());
         }
         let mut mark = Self { position, ..Self::before(head.start) };
-        let first = &head.bytes[..head.bytes.len().min(mark.window_len())];
-        (mark.lead, mark.head) = (lead_of(first).0, xxh3_64(first));
+        mark.describe_head(&head.bytes[..head.bytes.len().min(mark.window_len())]);
         mark.tail = mark.hash_at(file, mark.window_start())?.unwrap_or_default();
         Ok(mark)
     }
@@ -74,10 +77,14 @@ impl Mark {
         let mut mark = Self { position: self.window_start() + bytes.len() as u64, ..*self };
         mark.tail = xxh3_64(&bytes[bytes.len() - mark.window_len()..]);
         if self.window_len() < WINDOW_BYTES {
-            let first = &bytes[..mark.window_len()];
-            (mark.lead, mark.head) = (lead_of(first).0, xxh3_64(first));
+            mark.describe_head(&bytes[..mark.window_len()]);
         }
         mark
+    }
+
+    fn describe_head(&mut self, first: &[u8]) {
+        (self.lead, self.head, self.lines) = (lead_of(first).0, xxh3_64(first), [0; MARKED_LINES]);
+        self.lines.iter_mut().zip(line_hashes(first)).for_each(|(slot, hash)| *slot = hash);
     }
 
     /// Whether `file` has the bytes that were taken, as far as the hashes can tell.
@@ -89,9 +96,13 @@ impl Mark {
 
     /// Whether a file that is shorter than the position begins as ours does, as far as can be told.
     pub(super) fn begins_like(&self, head: &Head) -> bool {
+        let has_same_lines = || line_hashes(&head.bytes).zip(self.lines).all(|(theirs, ours)| theirs == ours);
         self.start == head.start
             && self.lead == head.lead
-            && head.bytes.get(..self.window_len()).is_none_or(|first| xxh3_64(first) == self.head)
+            && head
+                .bytes
+                .get(..self.window_len())
+                .map_or_else(has_same_lines, |first| xxh3_64(first) == self.head)
     }
 
     fn hash_at(&self, file: &File, position: u64) -> io::Result<Option<u64>> {
@@ -118,6 +129,10 @@ impl Head {
         let (lead, has_first_line) = lead_of(&bytes);
         Ok(Self { start, bytes, lead, has_first_line })
     }
+}
+
+fn line_hashes(first: &[u8]) -> impl Iterator<Item = u32> {
+    memchr::memchr_iter(b'\n', first).map(|line_feed| xxh3_64(&first[..=line_feed]) as u32)
 }
 
 fn lead_of(first: &[u8]) -> (u64, bool) {

@@ -201,8 +201,8 @@ impl Tailer {
 
     /// The inode is now a stranger to the next scan, and the position waits for a copy to claim it.
     fn note_overwritten(&mut self, number: Number) {
-        self.table.close(number);
         self.table.edit(number, |record| record.is_overwritten = true);
+        self.table.close(number);
         let file = &mut self.table[number];
         (file.gone, file.changed_at) = (Some(LINGER), Instant::now());
         self.note_rotation(number);
@@ -289,7 +289,10 @@ fn report_unread(file: &Tracked) {
     // One with nothing taken may have been waiting as a copy.
     if unread > 0 && !file.record.is_overwritten && file.resembles_since.is_none() {
         tracing::error!("{path} is gone, and its last {unread} bytes could not be read");
-    } else if file.present_end.is_none() && file.record.path == file.record.origin {
+    } else if file.present_end.is_none()
+        && !file.record.is_overwritten
+        && file.record.path == file.record.origin
+    {
         tracing::warn!(
             "{path} went while the agent was down; whatever followed byte {position} was not read"
         );

@@ -90,3 +90,12 @@ fn batches_are_compressed_as_they_come_while_delivery_is_behind() {
     log.maintain().unwrap();
     assert_holds(log.reader(), 0..100_000);
 }
+
+#[test]
+fn an_offset_that_no_event_has_cannot_be_delivered() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path());
+    fill(&log, 1);
+    assert!(matches!(log.record(&[Change::Deliver((5..11).into())]), Err(flumen_wal::Error::NotStored(10))));
+    assert_eq!(log.backlog(), 10);
+}
