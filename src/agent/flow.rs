@@ -17,7 +17,7 @@ use super::storage;
 use crate::plan::Plan;
 
 /// How often the logs are looked at.
-const WATCH_PERIOD: Duration = Duration::from_millis(500);
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
 /// After a signal, what has just come in gets this long to be delivered. The rest waits in the log.
 const LAST_DELIVERIES: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ impl Flow {
         {
             bell.wait(WATCH_PERIOD);
             watch.report();
-            if began.elapsed() > 4 * WATCH_PERIOD {
+            if began.elapsed() > 2 * WATCH_PERIOD {
                 retry.succeeded("the agent");
             }
         }

@@ -143,25 +143,28 @@ impl Commit {
     }
 
     pub(crate) fn append(&self, batch: &Batch<'_>, changes: &[Change]) -> Result<Range<u64>> {
-        let (queue, offsets) = self.enqueue(batch, changes)?;
+        let (queue, offsets) = self.enqueue(batch, changes, false)?;
         let number = queue.open_number;
         self.wait(queue, number).map(|()| offsets)
     }
 
     pub(crate) fn submit(self: &Arc<Self>, batch: &Batch<'_>, changes: &[Change]) -> Result<Ack> {
-        let (mut queue, offsets) = self.enqueue(batch, changes)?;
+        let (mut queue, offsets) = self.enqueue(batch, changes, true)?;
         self.call_committer(&mut queue);
         Ok(Ack { commit: Arc::clone(self), number: queue.open_number, offsets })
     }
 
-    fn enqueue(&self, batch: &Batch<'_>, changes: &[Change]) -> Result<(Guard<'_>, Range<u64>)> {
+    fn enqueue(
+        &self,
+        batch: &Batch<'_>,
+        changes: &[Change],
+        is_in_flight: bool,
+    ) -> Result<(Guard<'_>, Range<u64>)> {
         let mut payload = Payload::of_batch(batch, changes)?;
         let mut label =
             Label { kind: Kind::Batch, first_offset: 0, count: batch.len() as u32, time_ms: now_ms() };
         let unpacked_bytes = payload.len();
-        // While delivery is behind, a batch is better compressed now than after its wait: the disk
-        // writes a sixth as much, the cache holds six times as many, and intake slows down.
-        if PACKABLE_BYTES.contains(&unpacked_bytes) && lock(&self.synced).cache.is_strained() {
+        if PACKABLE_BYTES.contains(&unpacked_bytes) && self.is_congested(is_in_flight) {
             (label, payload) = Packer::pack_alone(label, &payload).unwrap_or((label, payload));
         }
         let payload_crc = payload.crc();
@@ -195,6 +198,14 @@ impl Commit {
         // Recovery has to unpack the segment, so it is the unpacked size that bounds its time.
         queue.seal_at = queue.seal_at.saturating_sub((unpacked_bytes - payload.len()) as u64);
         Ok((queue, label.offsets()))
+    }
+
+    /// Whether delivery is behind, or the disk is behind a caller that does not wait for it. A batch
+    /// is then better compressed than queued: the disk writes a sixth as much, the cache holds six
+    /// times as many, and the time would have gone to waiting.
+    fn is_congested(&self, is_in_flight: bool) -> bool {
+        let is_disk_behind = is_in_flight && lock(&self.queue).open.own_bytes() >= MAX_GROUP_BYTES / 4;
+        is_disk_behind || lock(&self.synced).cache.is_strained()
     }
 
     fn wait_for_room<'a>(&'a self, mut queue: Guard<'a>) -> Guard<'a> {
@@ -322,7 +333,7 @@ impl Commit {
 
     /// Seals the active segment.
     pub(crate) fn seal(&self) -> Result<()> {
-        let (mut queue, _) = self.enqueue(&Batch::new(), &[])?;
+        let (mut queue, _) = self.enqueue(&Batch::new(), &[], false)?;
         queue.seal_at = 0;
         let number = queue.open_number;
         self.wait(queue, number)?;
