@@ -31,7 +31,7 @@ const MAX_GROUP_BYTES: u64 = 4 << 20;
 
 /// A smaller group waits for the callers that the last sync released, which are runnable and
 /// likely to append again. Otherwise they split into two camps that each pay for a sync.
-const WORTH_A_SYNC_BYTES: u64 = 512 << 10;
+const WORTH_A_SYNC_BYTES: u64 = 3 << 19;
 
 /// Batches that may be compressed as they are appended. Smaller ones gain too little, and larger
 /// ones would leave their thread with a buffer of their size.

@@ -1,6 +1,6 @@
 //! Packed frames: a run of frames, compressed together with zstd.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
 
@@ -50,16 +50,25 @@ impl Packer {
         Ok(Some((label, Payload::owning(compressed?))))
     }
 
-    /// Packs one frame, on the caller's thread. `None` if that would not make it smaller.
+    /// Packs one frame, on the caller's thread. `None` if that does not halve it, which is too little
+    /// for its time; the thread's next frames are then not tried.
     pub(crate) fn pack_alone(label: Label, payload: &Payload<'_>) -> Option<(Label, Payload<'static>)> {
         thread_local! {
             static PACKER: RefCell<Packer> = RefCell::default();
+            static FRAMES_TO_SKIP: Cell<u32> = const { Cell::new(0) };
+        }
+        if FRAMES_TO_SKIP.replace(FRAMES_TO_SKIP.get().saturating_sub(1)) > 0 {
+            return None;
         }
         let packed = PACKER.with_borrow_mut(|packer| {
             packer.push(label, payload);
             packer.finish(HASTY)
         });
-        packed.ok()?.filter(|(_, packed)| packed.len() < payload.len())
+        let packed = packed.ok()?.filter(|(_, packed)| packed.len() < payload.len() / 2);
+        if packed.is_none() {
+            FRAMES_TO_SKIP.set(32);
+        }
+        packed
     }
 }
 
