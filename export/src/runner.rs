@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use flumen_component::{Retry, Stop};
+use flumen_component::{Printable, Retry, Stop};
 use flumen_wal::{Bell, Consumer, Error, Log};
 
 use crate::leftovers::Leftovers;
@@ -78,28 +78,22 @@ pub fn deliver(log: &Log, sinks: Vec<(String, Box<dyn Sink>)>, ending: &Ending) 
 
     thread::scope(|scope| {
         let spawn = |(name, sink): (String, Box<dyn Sink>)| {
-            thread::Builder::new().name(format!("sink-{}", name.escape_debug())).spawn_scoped(
-                scope,
-                move || {
-                    let runner = Runner {
-                        log,
-                        sink,
-                        consumer: log.consumer(),
-                        channel: Channel::new(log, &name),
-                        ending,
-                    };
-                    // A sink that panics must not leave the agent running without it.
-                    panic::catch_unwind(AssertUnwindSafe(|| runner.run())).map_err(|_| {
-                        ending.stop.raise();
-                        anyhow!("sink {name} panicked")
-                    })
-                },
-            )
+            let thread = thread::Builder::new().name(format!("sink-{}", name.escape_debug()));
+            thread.spawn_scoped(scope, move || run_sink(log, &name, sink, ending))
         };
         let threads: Vec<_> = sinks.into_iter().map(spawn).collect();
         ending.persist(&subject, || ending.has_come(log), || leftovers.settle_files(&mut channel));
         let tallies = threads.into_iter().map(|thread| thread?.join().expect("its panic was caught"));
         tallies.chain([Ok(channel.tally)]).sum()
+    })
+}
+
+fn run_sink(log: &Log, name: &str, sink: Box<dyn Sink>, ending: &Ending) -> Result<Tally> {
+    let runner = Runner { log, sink, consumer: log.consumer(), channel: Channel::new(log, name), ending };
+    // A sink that panics must not leave the agent running without it.
+    panic::catch_unwind(AssertUnwindSafe(|| runner.run())).map_err(|_| {
+        ending.stop.raise();
+        anyhow!("sink {name} panicked")
     })
 }
 
@@ -150,7 +144,7 @@ impl Runner<'_> {
             }
         }
         if let Err(error) = self.sink.tend(Pace::Stop, &mut self.channel) {
-            let error = flumen_component::Printable(format_args!("{error:#}")).to_string();
+            let error = Printable(format!("{error:#}"));
             tracing::warn!("{subject} could not finish, which the next start will do: {error}");
         }
         self.abandon();

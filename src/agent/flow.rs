@@ -1,19 +1,17 @@
 //! One run of an agent's logs, sources and sinks, from opening to closing.
 
-use std::io::{self, IsTerminal, Write};
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
-use flumen_component::{Printable, Retry, Stop};
+use flumen_component::{Retry, Stop};
 use flumen_export::{Ending, Tally};
 use flumen_ingest::{Outlet, Until};
 use flumen_wal::{Bell, Log};
 
 use super::storage;
+use super::watch::Watch;
+use super::worker::Worker;
 use crate::plan::Plan;
 
 /// How often the logs are looked at.
@@ -86,153 +84,112 @@ impl Flow {
         tally: &mut Tally,
         retry: &mut Retry,
     ) -> Result<Outcome> {
-        let Self { plan, logs, outlets, intake, until } = self;
-        let ending = Ending::default();
-        let mut watch = Watch {
-            names: Vec::new(),
-            logs: &logs,
-            is_full: vec![false; logs.len()],
-            shows_progress: until == Until::PresentEnd && io::stderr().is_terminal(),
-        };
-
-        let (mut deliveries, mut dead_ends) = (Vec::new(), Vec::new());
-        for (channel, log) in plan.channels.into_iter().zip(&logs) {
-            let (log, ending) = (Arc::clone(log), ending.clone());
-            if channel.sinks.is_empty() {
-                dead_ends.push((channel.name.clone(), log));
-            } else {
-                let deliver = move || flumen_export::deliver(&log, channel.sinks, &ending);
-                deliveries.push(Worker::spawn(format!("channel {}", channel.name), bell, deliver)?);
-            }
-            watch.names.push(channel.name);
-        }
-        let mut sources = Vec::new();
-        for (mut planned, outlet) in plan.sources.into_iter().zip(outlets) {
-            sources.push(Worker::spawn(format!("source {}", planned.name), bell, move || {
-                planned.source.run(outlet, until)
-            })?);
-        }
-
-        let (began, is_broken) = (Instant::now(), || logs.iter().any(|log| log.check().is_err()));
-        let mut clogged = None;
-        let mut intake_is_over = || match until {
-            Until::PresentEnd if sources.iter().all(Worker::is_done) => true,
-            Until::PresentEnd => {
-                clogged = dead_ends.iter().find(|(_, log)| !log.has_room());
-                clogged.is_some()
-            }
-            Until::Stopped => sources.iter().any(Worker::is_done),
-        };
-        while !(stop.is_raised() || is_broken() || intake_is_over() || deliveries.iter().any(Worker::is_done))
-        {
-            bell.wait(WATCH_PERIOD);
-            watch.report();
-            if began.elapsed() > 2 * WATCH_PERIOD {
-                retry.succeeded("the agent");
+        let mut running = self.spawn(stop, bell)?;
+        let mut failures = running.end_intake(retry);
+        for delivered in running.end_delivery() {
+            match delivered {
+                Ok(delivered) => *tally = [*tally, delivered].into_iter().sum(),
+                Err(error) => failures.push(error),
             }
         }
-        intake.raise();
-        let source_failures: Vec<_> = sources.into_iter().filter_map(|source| source.join().err()).collect();
-
-        ending.drain.raise();
-        let mut give_up_at = None;
-        while !deliveries.iter().all(Worker::is_done) && !is_broken() && !ending.stop.is_raised() {
-            if stop.is_raised() || until == Until::Stopped {
-                let left = give_up_at
-                    .get_or_insert(Instant::now() + LAST_DELIVERIES)
-                    .saturating_duration_since(Instant::now());
-                if left.is_zero() {
-                    break;
-                }
-            }
-            bell.wait(WATCH_PERIOD);
-            watch.report();
-        }
-        ending.stop.raise();
-        let delivered: Vec<_> = deliveries.into_iter().map(Worker::join).collect();
-        watch.clear_progress();
-        *tally = delivered.iter().flatten().copied().chain([*tally]).sum();
-
-        if let Err(error) = logs.iter().try_for_each(|log| log.flush()) {
+        if let Err(error) = running.logs.iter().try_for_each(|log| log.flush()) {
             return Ok(Outcome::LogFailed(error.into()));
         }
         // A source that was waiting for room when it was stopped has not failed.
         let was_interrupted = |error: &Error| matches!(error.downcast_ref(), Some(flumen_wal::Error::Full));
-        match source_failures
-            .into_iter()
-            .chain(delivered.into_iter().filter_map(Result::err))
-            .find(|error| !was_interrupted(error))
-        {
+        match failures.into_iter().find(|error| !was_interrupted(error)) {
             Some(error) => Err(error),
-            None if let Some((name, _)) = clogged => {
-                Err(anyhow!("channel {name} is full, and no sink takes from it"))
-            }
             None if stop.is_raised() => Ok(Outcome::Stopped),
             None => Ok(Outcome::Drained),
         }
     }
-}
 
-/// A thread that rings a bell when it ends, however it ends.
-struct Worker<T> {
-    name: String,
-    thread: JoinHandle<Result<T>>,
-    is_done: Arc<AtomicBool>,
-}
+    fn spawn<'a>(self, stop: &'a Stop, bell: &'a Bell) -> Result<Running<'a>> {
+        let Self { plan, logs, outlets, intake, until } = self;
+        let names = plan.channels.iter().map(|channel| channel.name.clone());
+        let watch = Watch::new(names.zip(logs.iter().cloned()), until == Until::PresentEnd);
 
-impl<T: Send + 'static> Worker<T> {
-    fn spawn(name: String, bell: &Bell, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
-        let is_done = Arc::<AtomicBool>::default();
-        let (done, bell) = (Arc::clone(&is_done), bell.clone());
-        let thread = thread::Builder::new().name(name.replace(' ', "-")).spawn(move || {
-            let result =
-                panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("it panicked")));
-            done.store(true, Ordering::Release);
-            bell.ring();
-            result
-        })?;
-        Ok(Self { name, thread, is_done })
-    }
-
-    fn is_done(&self) -> bool {
-        self.is_done.load(Ordering::Acquire)
-    }
-
-    fn join(self) -> Result<T> {
-        self.thread.join().expect("its panic was caught").context(self.name)
-    }
-}
-
-/// Tells the operator how the logs are doing.
-struct Watch<'a> {
-    names: Vec<String>,
-    logs: &'a [Arc<Log>],
-    is_full: Vec<bool>,
-    shows_progress: bool,
-}
-
-impl Watch<'_> {
-    fn report(&mut self) {
-        for ((name, log), was_full) in self.names.iter().zip(self.logs).zip(&mut self.is_full) {
-            let (name, is_full) = (Printable(name), !log.has_room());
-            match (std::mem::replace(was_full, is_full), is_full) {
-                (false, true) => tracing::warn!(
-                    "channel {name} is at maxBytes, or its disk at minimumRequiredSpace: intake waits ({} events undelivered)",
-                    log.backlog()
-                ),
-                (true, false) => tracing::info!("channel {name} has room again"),
-                _ => {}
+        let (ending, mut deliveries, mut dead_ends) = (Ending::default(), Vec::new(), Vec::new());
+        for (channel, log) in plan.channels.into_iter().zip(logs.iter().cloned()) {
+            if channel.sinks.is_empty() {
+                dead_ends.push((channel.name, log));
+            } else {
+                let ending = ending.clone();
+                let deliver = move || flumen_export::deliver(&log, channel.sinks, &ending);
+                deliveries.push(Worker::spawn(format!("channel {}", channel.name), bell, deliver)?);
             }
         }
-        if self.shows_progress {
-            let waiting: u64 = self.logs.iter().map(|log| log.backlog()).sum();
-            let _ = write!(io::stderr(), "\x1b[Kdraining: {waiting} events to deliver\r");
+        let mut sources = Vec::new();
+        for (mut planned, outlet) in plan.sources.into_iter().zip(outlets) {
+            let read = move || planned.source.run(outlet, until);
+            sources.push(Worker::spawn(format!("source {}", planned.name), bell, read)?);
         }
+        Ok(Running { stop, bell, until, watch, sources, intake, deliveries, ending, dead_ends, logs })
+    }
+}
+
+struct Running<'a> {
+    stop: &'a Stop,
+    bell: &'a Bell,
+    until: Until,
+    watch: Watch,
+    sources: Vec<Worker<()>>,
+    intake: Stop,
+    deliveries: Vec<Worker<Tally>>,
+    ending: Ending,
+    /// The channels that have no sink.
+    dead_ends: Vec<(String, Arc<Log>)>,
+    logs: Vec<Arc<Log>>,
+}
+
+impl Running<'_> {
+    fn is_broken(&self) -> bool {
+        self.logs.iter().any(|log| log.check().is_err())
     }
 
-    fn clear_progress(&self) {
-        if self.shows_progress {
-            let _ = write!(io::stderr(), "\x1b[K");
+    /// Waits until the sources are done or have to stop, and returns their failures.
+    fn end_intake(&mut self, retry: &mut Retry) -> Vec<Error> {
+        let (began, mut failures) = (Instant::now(), Vec::new());
+        while !(self.stop.is_raised() || self.is_broken() || self.deliveries.iter().any(Worker::is_done)) {
+            match self.until {
+                Until::Stopped if self.sources.iter().any(Worker::is_done) => break,
+                Until::PresentEnd if self.sources.iter().all(Worker::is_done) => break,
+                Until::PresentEnd
+                    if let Some((name, _)) = self.dead_ends.iter().find(|(_, log)| !log.has_room()) =>
+                {
+                    failures.push(anyhow!("channel {name} is full, and no sink takes from it"));
+                    break;
+                }
+                _ => self.bell.wait(WATCH_PERIOD),
+            }
+            self.watch.report();
+            if began.elapsed() > 2 * WATCH_PERIOD {
+                retry.succeeded("the agent");
+            }
         }
+        self.intake.raise();
+        failures.extend(self.sources.drain(..).filter_map(|source| source.join().err()));
+        failures
+    }
+
+    /// Waits until all is delivered or, unless this is a drain that goes on, for a moment only.
+    fn end_delivery(&mut self) -> Vec<Result<Tally>> {
+        self.ending.drain.raise();
+        let mut give_up_at = None;
+        while !(self.deliveries.iter().all(Worker::is_done)
+            || self.is_broken()
+            || self.ending.stop.is_raised())
+        {
+            if self.stop.is_raised() || self.until == Until::Stopped {
+                give_up_at.get_or_insert(Instant::now() + LAST_DELIVERIES);
+            }
+            match give_up_at.map_or(WATCH_PERIOD, |give_up_at| give_up_at - Instant::now()) {
+                Duration::ZERO => break,
+                left => self.bell.wait(left),
+            }
+            self.watch.report();
+        }
+        self.ending.stop.raise();
+        self.deliveries.drain(..).map(Worker::join).collect()
     }
 }

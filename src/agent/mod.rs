@@ -5,6 +5,8 @@
 
 mod flow;
 mod storage;
+mod watch;
+mod worker;
 
 use std::fmt;
 use std::time::{Duration, Instant};

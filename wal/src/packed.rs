@@ -50,7 +50,7 @@ impl Packer {
         Ok(Some((label, Payload::owning(compressed?))))
     }
 
-    /// Packs one frame, on the caller's thread. `None` if that does not halve it, which is too little
+    /// Packs one frame, on the caller's thread. `None` if that saves under a quarter, which is too little
     /// for its time; the thread's next frames are then not tried.
     pub(crate) fn pack_alone(label: Label, payload: &Payload<'_>) -> Option<(Label, Payload<'static>)> {
         thread_local! {
@@ -64,7 +64,7 @@ impl Packer {
             packer.push(label, payload);
             packer.finish(HASTY)
         });
-        let packed = packed.ok()?.filter(|(_, packed)| packed.len() < payload.len() / 2);
+        let packed = packed.ok()?.filter(|(_, packed)| packed.len() < payload.len() / 4 * 3);
         if packed.is_none() {
             FRAMES_TO_SKIP.set(32);
         }

@@ -5,17 +5,19 @@
 //! | [`mark`], [`chunk`] | A position with its proof, and a read that cannot straddle a truncation |
 //! | [`listing`], [`scan`], [`watch`] | What is in the folders, and what has changed |
 //! | [`lineage`], [`kin`], [`names`] | Whether a file is new, a copy, or a generation that was missed |
-//! | [`reading`] | Fair turns, unfinished lines, and forgetting |
+//! | [`reading`], [`headers`], [`parting`] | Fair turns and unfinished lines; and letting go of files |
 //! | [`table`], [`file`] | The tracked files, and their records in the log |
 //! | [`start`] | Where files begin that the log has no position for |
 
 mod chunk;
 mod file;
+mod headers;
 mod kin;
 mod lineage;
 mod listing;
 mod mark;
 mod names;
+mod parting;
 mod reading;
 mod scan;
 mod start;
@@ -36,6 +38,7 @@ use crate::lines::MaxLine;
 use crate::outlet::FULL_LOG_POLL;
 use crate::{Outlet, Until};
 use chunk::ChunkReader;
+pub(crate) use headers::Headers;
 pub(crate) use names::Group;
 use names::{Groups, Style};
 pub(crate) use start::{Import, Start};
@@ -49,13 +52,6 @@ const POLLS_PER_SCAN_TIME: u32 = 1000;
 
 /// After running dry the tailer rests this long, so a busy writer's lines come in batches.
 const MIN_REST: Duration = Duration::from_millis(2);
-
-/// The headers that tailed events get, beside their group's.
-#[derive(Debug, Clone)]
-pub(crate) struct Headers {
-    pub file_key: Option<String>,
-    pub has_byte_offset: bool,
-}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Options {

@@ -5,24 +5,20 @@ use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use flumen_component::Printable;
-use flumen_wal::Batch;
 
+use super::Tailer;
 use super::chunk::{Bounds, Chunk};
-use super::file::{Record, Tracked};
+use super::file::Record;
 use super::lineage::Verdict;
 use super::scan::LINGER;
 use super::table::Number;
-use super::{Headers, Tailer};
-use crate::{Outlet, Until, lines};
+use crate::{Outlet, Until};
 
 /// The files that have changed share this much time, and then the folders get a look.
 const ROUND: Duration = Duration::from_millis(50);
 
 /// A rotated file's unfinished line counts once the file has been idle this long.
 const LAST_LINE_PATIENCE: Duration = Duration::from_secs(3);
-
-/// How much of the agent's time to stop may go to files that have been deleted.
-const RESCUE_TIME: Duration = Duration::from_secs(3);
 
 /// Marks each part of a split line but the last.
 const SPLIT_HEADER: &str = "flumen.continued";
@@ -53,26 +49,7 @@ impl Tailer {
         self.table.save(outlet)
     }
 
-    /// Reads on in the files that only our handles still reach, since the next run cannot.
-    pub(super) fn rescue_deleted(&mut self, outlet: &mut Outlet) -> flumen_wal::Result<()> {
-        let deadline = Instant::now() + RESCUE_TIME;
-        self.scan();
-        let deleted = self.table.iter().filter(|(_, file)| file.gone.is_some() && file.handle.is_some());
-        for number in deleted.map(|(number, _)| number).collect::<Vec<_>>() {
-            if outlet.has_room() && self.table.contains(number) {
-                self.table.dirty.remove(&number);
-                self.give_turn(number, outlet, Until::Stopped, deadline)?;
-            }
-            if outlet.has_room() && self.table.contains(number) && !self.table[number].unfinished.is_empty() {
-                self.forget(number, outlet)?;
-            } else if self.table.contains(number) && self.table[number].is_shipped() {
-                report_unread(&self.table[number]);
-            }
-        }
-        self.table.save(outlet)
-    }
-
-    fn give_turn(
+    pub(super) fn give_turn(
         &mut self,
         number: Number,
         outlet: &mut Outlet,
@@ -231,96 +208,5 @@ impl Tailer {
                 }
             }
         }
-    }
-
-    /// Closes idle files, and forgets those that are gone for good: all that are surely gone, if this `is_last`.
-    pub(super) fn tidy(&mut self, outlet: &mut Outlet, is_last: bool) -> flumen_wal::Result<()> {
-        let is_settled =
-            |number| !self.table.dirty.contains(&number) && !self.table.waiting.contains(&number);
-        // Until the newcomers have been judged, any of them may be an heir.
-        let may_have_heirs = self.table.dirty.iter().any(|number| {
-            self.table[*number].resembles_since.is_none() && self.table[*number].record.mark.is_fresh()
-        });
-        let (mut idle, mut expired) = (Vec::new(), Vec::new());
-        for (number, file) in self.table.iter().filter(|(number, _)| is_settled(*number)) {
-            match file.gone {
-                Some(linger) if file.changed_at.elapsed() >= linger || is_last && linger == LINGER => {
-                    expired.push(number)
-                }
-                None if file.handle.is_some() && file.changed_at.elapsed() >= self.idle_timeout => {
-                    idle.push(number)
-                }
-                _ => {}
-            }
-        }
-        idle.into_iter().for_each(|number| drop(self.table.close(number)));
-        for number in expired.into_iter().filter(|_| !may_have_heirs) {
-            if !outlet.has_room() {
-                break;
-            }
-            self.forget(number, outlet)?;
-        }
-        self.rotated_at.retain(|_, rotated_at| rotated_at.elapsed() <= LINGER);
-        self.table.save(outlet)
-    }
-
-    /// Sends the line that was held for a file that is gone, and drops its record.
-    fn forget(&mut self, number: Number, outlet: &mut Outlet) -> flumen_wal::Result<()> {
-        let (key, mut file) = (self.table.key(number), self.table.remove(number));
-        self.has_advanced = true;
-        let Some(group) = file.group.filter(|_| file.is_shipped()) else {
-            return Ok(());
-        };
-        let (position, held) = (file.record.mark.position, std::mem::take(&mut file.unfinished));
-        report_unread(&file);
-        if held.is_empty() {
-            return Ok(());
-        }
-        let batch = self.headers.batch(&held, position, &file, &self.groups.list[group].headers);
-        file.record.mark.position += held.len() as u64;
-        outlet.send_to(&batch, &key, &file.record)
-    }
-}
-
-/// Says what is known to be lost with a file that is gone, or may be.
-fn report_unread(file: &Tracked) {
-    let (path, position) = (Printable(file.record.path().display()), file.record.mark.position);
-    let unread = file.stamp.len.saturating_sub(position.max(file.searched_to));
-    // One with nothing taken may have been waiting as a copy.
-    if unread > 0 && !file.record.is_overwritten && file.resembles_since.is_none() {
-        tracing::error!("{path} is gone, and its last {unread} bytes could not be read");
-    } else if file.present_end.is_none()
-        && !file.record.is_overwritten
-        && file.record.path == file.record.origin
-    {
-        tracing::warn!(
-            "{path} went while the agent was down; whatever followed byte {position} was not read"
-        );
-    }
-}
-
-impl Headers {
-    /// The lines of `text`, which begins at `position` in the file.
-    fn batch<'a>(
-        &self,
-        text: &'a [u8],
-        position: u64,
-        file: &Tracked,
-        fixed: &[(String, String)],
-    ) -> Batch<'a> {
-        let mut batch = if self.has_byte_offset { Batch::new() } else { lines::batch(text) };
-        if self.has_byte_offset {
-            let mut digits = itoa::Buffer::new();
-            for (at, body) in lines::split(text) {
-                batch.push_with_headers(body, &[("byteoffset", digits.format(position + at as u64))]);
-            }
-        }
-        for (name, value) in fixed.iter().filter(|(name, _)| Some(name) != self.file_key.as_ref()) {
-            batch.share_header(name, value);
-        }
-        if let Some(key) = &self.file_key {
-            batch.share_header(key, &file.record.origin.to_string_lossy());
-        }
-        batch
     }
 }

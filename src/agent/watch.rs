@@ -1,0 +1,52 @@
+//! Tells the operator how the logs are doing.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+
+use flumen_component::Printable;
+use flumen_wal::Log;
+
+pub(super) struct Watch {
+    channels: Vec<Watched>,
+    shows_progress: bool,
+}
+
+struct Watched {
+    name: String,
+    log: Arc<Log>,
+    was_full: bool,
+}
+
+impl Watch {
+    pub(super) fn new(channels: impl Iterator<Item = (String, Arc<Log>)>, drains: bool) -> Self {
+        let channels = channels.map(|(name, log)| Watched { name, log, was_full: false }).collect();
+        Self { channels, shows_progress: drains && io::stderr().is_terminal() }
+    }
+
+    pub(super) fn report(&mut self) {
+        for Watched { name, log, was_full } in &mut self.channels {
+            let (name, is_full) = (Printable(&*name), !log.has_room());
+            match (std::mem::replace(was_full, is_full), is_full) {
+                (false, true) => tracing::warn!(
+                    "channel {name} is at maxBytes, or its disk at minimumRequiredSpace: \
+                     intake waits ({} events undelivered)",
+                    log.backlog()
+                ),
+                (true, false) => tracing::info!("channel {name} has room again"),
+                _ => {}
+            }
+        }
+        if self.shows_progress {
+            let waiting: u64 = self.channels.iter().map(|channel| channel.log.backlog()).sum();
+            let _ = write!(io::stderr(), "\x1b[Kdraining: {waiting} events to deliver\r");
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if self.shows_progress {
+            let _ = write!(io::stderr(), "\x1b[K");
+        }
+    }
+}
