@@ -81,6 +81,7 @@ fn the_logger_shows_flumes_dump_and_no_control_character() {
     let site = Site::new(&[NETCAT, "sinks.k.type = logger"]);
     let agent = site.start();
     exchange(agent.port(), "hi\n\n\x1b[31m and a long rest\n");
+    agent.wait_for_log("and a long");
     let log = agent.stop();
     assert!(log.contains(&format!("Event: {{ headers:{{}} body: 68 69{} hi }}\n", " ".repeat(42))), "{log}");
     assert!(log.contains("Event: { headers:{} body: }\n"));

@@ -235,14 +235,9 @@ fn a_stuck_event_in_a_filling_log_does_not_shred_the_other_files() {
     enqueue_interleaved(&site, 1, 1);
     let mut rng = fastrand::Rng::with_seed(1);
     let noise = |_| std::iter::repeat_with(|| rng.alphanumeric()).take(99).chain(['\n']).collect::<String>();
-    let filling: String = (0..30_000).map(noise).collect();
-    site.append("in/app.log", &filling);
+    enqueue(&site, "key", (0..30_000).map(noise).map(|line| ("1".to_owned(), line)));
     let agent = site.start();
-    wait_until("the log has filled", || {
-        let summary =
-            flumen_wal::Summary::of(&site.path("data/c"), std::sync::Arc::new(flumen_wal::disk::OsDisk));
-        summary.is_ok_and(|summary| summary.backlog == 1) && site.out_files().len() > 1
-    });
+    site.wait_for_output(3_000_000);
     let before = site.out_files().len();
     for number in 0..50 {
         site.append("in/app.log", lines(0, number..number + 1));

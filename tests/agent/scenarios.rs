@@ -47,6 +47,7 @@ fn netcat_logger() {
     nc.args(["-N", "127.0.0.1", &agent.port().to_string()])
         .stdin(fs::File::open(site.path("typed")).unwrap());
     assert_eq!(nc.output().unwrap().stdout, b"OK\n");
+    agent.wait_for_log("Event: ");
     assert!(agent.stop().contains(
         "Event: { headers:{} body: 48 65 6C 6C 6F 20 77 6F 72 6C 64 21             Hello world! }"
     ));
