@@ -4,14 +4,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
 use flumen_wal::{Change, Log};
 
 use crate::Channel;
 use crate::rolling::{Attempt, Intent, publish};
-use crate::sinks::file_roll::Tail;
+use crate::sinks::file_roll::{Tail, require_folder};
 use crate::store::{Root, Store};
 
 pub(crate) struct Leftovers {
@@ -51,7 +50,7 @@ impl Leftovers {
     ) -> Result<()> {
         while let Some(tail) = self.tails.last() {
             if destinations.iter().any(|destination| Path::new(destination) == tail.folder()) {
-                tail.require_folder()?;
+                require_folder(tail.folder())?;
             }
             tail.settle(Some(log.consumer()), channel)?;
             self.tails.pop();
@@ -64,17 +63,17 @@ impl Leftovers {
         // Each store gets its turn, whichever others are down.
         let stores = self.stores.iter_mut();
         let settled: Vec<_> =
-            stores.map(|(root, unfinished)| unfinished.settle(&root.store(None), channel)).collect();
+            stores.map(|(root, unfinished)| unfinished.settle(&*root.store(None), channel)).collect();
         settled.into_iter().collect()
     }
 }
 
 impl Unfinished {
-    fn settle(&mut self, store: &Arc<dyn Store>, channel: &mut Channel<'_>) -> Result<()> {
-        let mut outcome = publish(&mut self.intents, &**store, channel);
+    fn settle(&mut self, store: &dyn Store, channel: &mut Channel<'_>) -> Result<()> {
+        let mut outcome = publish(&mut self.intents, store, channel);
         self.attempts.retain(|attempt| {
             let swept = attempt
-                .sweep(&**store, &self.intents)
+                .sweep(store, &self.intents)
                 .and_then(|()| channel.record(&[Change::Delete(attempt.key())]));
             swept.map_err(|error| outcome = Err(error)).is_err()
         });

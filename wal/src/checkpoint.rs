@@ -22,6 +22,13 @@ pub(crate) struct Mark {
     pub end_offset: u64,
 }
 
+impl Mark {
+    /// What a checkpoint proves about `log`: nothing, if it is absent or another log's.
+    pub(crate) fn proven_by(checkpoint: Option<(LogId, Self)>, log: LogId) -> Self {
+        checkpoint.filter(|(of, _)| *of == log).map(|(_, mark)| mark).unwrap_or_default()
+    }
+}
+
 pub(crate) fn write(folder: &Folder, log: LogId, mark: Mark) -> Result<()> {
     let path = folder.path(FILE_NAME);
     let bytes = segment::encode_block(MAGIC, log, [mark.sequence, mark.position, mark.end_offset, 0]);

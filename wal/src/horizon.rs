@@ -53,8 +53,7 @@ impl Horizon {
 
 /// Walks on through the newest segment, and returns the offset after the last synced event.
 fn look(newest: &mut Option<Box<Scanner>>, known_end: u64, folder: &Folder, log: LogId) -> Result<u64> {
-    let mark =
-        checkpoint::read(folder)?.filter(|(of, _)| *of == log).map(|(_, mark)| mark).unwrap_or_default();
+    let mark = checkpoint::Mark::proven_by(checkpoint::read(folder)?, log);
     let Some(&name) = folder.segments()?.last() else { return Ok(known_end) };
     let mut scanner = match newest.take() {
         Some(scanner) if scanner.name == name => scanner,

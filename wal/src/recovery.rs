@@ -68,7 +68,7 @@ impl Survey {
         let segments = folder.segments()?;
         let Some(&newest) = segments.last() else { return Ok(None) };
         let log = folder.identify(&segments)?.ok_or_else(|| Error::NotALog(folder.dir.clone()))?;
-        let mark = checkpoint.filter(|(of, _)| *of == log).map_or(Mark::default(), |(_, mark)| mark);
+        let mark = Mark::proven_by(checkpoint, log);
 
         let mut state = State::default();
         state.delivery = Delivery::up_to(segments[0].first_offset);

@@ -162,7 +162,7 @@ impl Pool {
 
     /// Reads waiting buckets back from the log, oldest first, several in each pass.
     pub(super) fn catch_up(&mut self, mut demands: Vec<Demand<'_>>, channel: &mut Channel<'_>) -> Result<()> {
-        demands.sort_by_cached_key(|demand| demand.bucket.waiting.runs().next().map(|run| run.start));
+        demands.sort_by_cached_key(|demand| demand.bucket.oldest_offset());
         self.begin_turn();
         for pass in demands.chunks_mut(self.max_streams) {
             if self.turn_began.is_some() && self.is_out_of_time() {

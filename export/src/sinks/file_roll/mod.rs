@@ -4,7 +4,7 @@
 mod tail;
 
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -65,6 +65,11 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     Some(Box::new(FileRoll { settings, zone, series, number: 0, file: None, failed: None }))
 }
 
+/// Fails if the folder is absent, as on a disk that is not mounted yet. Its files may well be there.
+pub(crate) fn require_folder(folder: &Path) -> Result<()> {
+    OsDisk.size(folder).map(drop).with_context(|| format!("cannot use the folder {}", folder.display()))
+}
+
 struct FileRoll {
     settings: Settings,
     zone: Zone,
@@ -104,8 +109,7 @@ impl FileRoll {
     fn open(&mut self, channel: &mut Channel<'_>) -> Result<OpenFile> {
         let format =
             Format { serializer: self.settings.serializer, appends_newline: self.settings.appends_newline };
-        let directory = self.settings.directory.clone();
-        OsDisk.size(&directory).with_context(|| format!("cannot use the folder {}", directory.display()))?;
+        require_folder(&self.settings.directory)?;
         loop {
             let mut tail =
                 Tail { sink: channel.sink_name().to_owned(), path: self.next_path(), length: None, format };
@@ -142,7 +146,7 @@ impl FileRoll {
 
     fn settle_failed(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         if let Some(tail) = &self.failed {
-            tail.require_folder()?;
+            require_folder(tail.folder())?;
             tail.settle(None, channel)?;
             self.failed = None;
         }

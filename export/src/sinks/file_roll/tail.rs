@@ -45,14 +45,6 @@ impl Tail {
         OsDisk.sync_dir(folder).with_context(|| format!("cannot sync {}", folder.display()))
     }
 
-    /// Fails if the folder is absent, as on a disk that is not mounted yet. The file may well be there.
-    pub(crate) fn require_folder(&self) -> Result<()> {
-        OsDisk
-            .size(self.folder())
-            .map(drop)
-            .with_context(|| format!("cannot use the folder {}", self.folder().display()))
-    }
-
     /// Ends the file after its last good event, and drops this record. With `undelivered`, the
     /// events past the recorded length are matched against the log. Without, they are cut: after
     /// a failed write or sync, what can be read back may not be on the disk.
@@ -68,7 +60,7 @@ impl Tail {
         channel.deliver(kept?, vec![Change::Delete(self.key())])
     }
 
-    fn mend(&self, undelivered: Option<Consumer>, claimed: &mut OffsetSet) -> Result<OffsetSet> {
+    fn mend(&self, mut undelivered: Option<Consumer>, claimed: &mut OffsetSet) -> Result<OffsetSet> {
         let size = match OsDisk.size(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 if self.length.is_some() {
@@ -85,7 +77,6 @@ impl Tail {
         if let Some(length) = self.length.filter(|length| *length < size) {
             let mut matcher =
                 Matcher { file: OsDisk.edit(&self.path)?, format: self.format, end: length, size };
-            let mut undelivered = undelivered;
             while let Some(consumer) = undelivered.as_mut().filter(|_| matcher.end < size) {
                 let events = match consumer.claim() {
                     Ok(Some(events)) => events,
