@@ -68,7 +68,7 @@ pub(crate) struct Channel {
     pub flume_dirs: Vec<PathBuf>,
 }
 
-fn build(section: &mut Section<'_>, _: &Environment) -> Option<Channel> {
+fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Channel> {
     if let Some(key) = section.keys_under("encryption.").first() {
         section.refuse::<()>(
             key,
@@ -89,6 +89,7 @@ fn build(section: &mut Section<'_>, _: &Environment) -> Option<Channel> {
     Some(Channel {
         flume_dirs: section.check("dataDirs", dirs.map(PathBuf::parse).collect())?,
         options: Options {
+            disk: environment.disk.clone(),
             max_bytes: settings.max_bytes,
             min_free_bytes: settings.min_free_bytes,
             retention_time: Duration::from_secs(settings.retention_seconds),

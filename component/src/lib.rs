@@ -12,6 +12,9 @@ mod value;
 mod zone;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use flumen_host::disk::Disk;
 
 pub use declare::{Field, Key, Kind};
 pub use problem::{MAX_PROBLEMS, Place, Printable, Problem, Severity, nearest};
@@ -24,6 +27,8 @@ pub use zone::Zone;
 /// What a component may know of the process that it runs in.
 #[derive(Debug, Clone)]
 pub struct Environment {
+    /// Where its files are.
+    pub disk: Arc<dyn Disk>,
     /// The time zone of the agent.
     pub zone: Zone,
     /// The user's home folder.

@@ -1,7 +1,9 @@
 //! The one retry policy: for ever, with growing pauses, and few words about it.
 
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use flumen_host::Instant;
 
 use crate::Printable;
 
@@ -37,7 +39,7 @@ impl Retry {
         let fresh = Outage { since: now, reported_at: now, pause: FIRST_PAUSE, next_attempt: now };
         let outage = self.0.get_or_insert(fresh);
         // Jitter keeps a fleet that lost one server from coming back to it in step.
-        outage.next_attempt = now + outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        outage.next_attempt = now + outage.pause.mul_f64(0.5 + (flumen_host::random() % 500) as f64 / 1000.0);
         outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);
     }
 

@@ -2,8 +2,10 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::task::{Poll, Waker};
+
+use flumen_host::sync::Mutex;
 
 /// Tells threads and tasks to end. Clones share the signal.
 #[derive(Debug, Clone, Default)]

@@ -1,8 +1,10 @@
 //! One sink's view of its channel, and the ledger of the events that it holds.
 
 use std::iter::Sum;
+use std::sync::Arc;
 
 use anyhow::Result;
+use flumen_host::disk::Disk;
 use flumen_wal::{Change, Consumer, Damage, Log, OffsetSet, Reader};
 
 /// How much was delivered.
@@ -36,6 +38,11 @@ pub struct Channel<'a> {
 impl<'a> Channel<'a> {
     pub(crate) fn new(log: &'a Log, sink_name: &'a str) -> Self {
         Self { log, sink_name, claims: log.consumer(), held: OffsetSet::default(), tally: Tally::default() }
+    }
+
+    /// The local disk.
+    pub fn disk(&self) -> &'a Arc<dyn Disk> {
+        self.log.disk()
     }
 
     /// The name of the sink.

@@ -2,7 +2,7 @@
 //!
 //! The log's state describes it in full, so it is settled even if its sink is no longer configured.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -15,7 +15,7 @@ use crate::store::{Root, Store};
 
 pub(crate) struct Leftovers {
     tails: Vec<Tail>,
-    stores: HashMap<Root, Unfinished>,
+    stores: BTreeMap<Root, Unfinished>,
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Leftovers {
     /// Reads them from the log, and claims the events that are in files already.
     pub(crate) fn adopt(log: &Log) -> Result<Self> {
         let (state, claims) = (log.state(), log.consumer());
-        let mut stores = HashMap::<Root, Unfinished>::new();
+        let mut stores = BTreeMap::<Root, Unfinished>::new();
         for (_, intent) in state.under::<Intent>(Intent::PREFIX)? {
             claims.reserve(&intent.offsets);
             stores.entry(intent.root.clone()).or_default().intents.push(intent);
@@ -50,7 +50,7 @@ impl Leftovers {
     ) -> Result<()> {
         while let Some(tail) = self.tails.last() {
             if destinations.iter().any(|destination| Path::new(destination) == tail.folder()) {
-                require_folder(tail.folder())?;
+                require_folder(channel, tail.folder())?;
             }
             tail.settle(Some(log.consumer()), channel)?;
             self.tails.pop();
@@ -62,8 +62,9 @@ impl Leftovers {
     pub(crate) fn settle_files(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         // Each store gets its turn, whichever others are down.
         let stores = self.stores.iter_mut();
-        let settled: Vec<_> =
-            stores.map(|(root, unfinished)| unfinished.settle(&*root.store(None), channel)).collect();
+        let settled: Vec<_> = stores
+            .map(|(root, unfinished)| unfinished.settle(&*root.store(channel.disk(), None), channel))
+            .collect();
         settled.into_iter().collect()
     }
 }

@@ -12,10 +12,9 @@ mod sinks;
 mod store;
 mod template;
 
-use std::time::Instant;
-
 use anyhow::Result;
 use flumen_component::Kind;
+use flumen_host::Instant;
 use flumen_wal::Events;
 
 pub use channel::{Channel, Tally};

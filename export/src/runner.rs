@@ -2,11 +2,13 @@
 
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use flumen_component::{Printable, Retry, Stop};
+use flumen_host::Instant;
+use flumen_host::thread;
 use flumen_wal::{Bell, Consumer, Error, Log};
 
 use crate::leftovers::Leftovers;
@@ -61,7 +63,7 @@ impl Ending {
 /// Delivers a channel's events through its sinks, which compete for them, until the `ending`.
 ///
 /// It first takes up what earlier runs left unfinished, whichever sinks those had.
-pub fn deliver(log: &Log, sinks: Vec<(String, Box<dyn Sink>)>, ending: &Ending) -> Result<Tally> {
+pub fn deliver(log: &Arc<Log>, sinks: Vec<(String, Box<dyn Sink>)>, ending: &Ending) -> Result<Tally> {
     let subject = format!("recovery of {}", log.dir().display());
     let mut channel = Channel::new(log, &subject);
     let mut leftovers = Leftovers::adopt(log)?;
@@ -76,16 +78,18 @@ pub fn deliver(log: &Log, sinks: Vec<(String, Box<dyn Sink>)>, ending: &Ending) 
         return Ok(channel.tally);
     }
 
-    thread::scope(|scope| {
-        let spawn = |(name, sink): (String, Box<dyn Sink>)| {
-            let thread = thread::Builder::new().name(format!("sink-{}", name.escape_debug()));
-            thread.spawn_scoped(scope, move || run_sink(log, &name, sink, ending))
-        };
-        let threads: Vec<_> = sinks.into_iter().map(spawn).collect();
-        ending.persist(&subject, || ending.has_come(log), || leftovers.settle_files(&mut channel));
-        let tallies = threads.into_iter().map(|thread| thread?.join().expect("its panic was caught"));
-        tallies.chain([Ok(channel.tally)]).sum()
-    })
+    let spawn = |(name, sink): (String, Box<dyn Sink>)| {
+        let (log, theirs, thread_name) =
+            (Arc::clone(log), ending.clone(), format!("sink-{}", name.escape_debug()));
+        thread::spawn(&thread_name, move || run_sink(&log, &name, sink, &theirs))
+            .inspect_err(|_| ending.stop.raise())
+    };
+    let threads: Vec<_> = sinks.into_iter().map(spawn).collect();
+    ending.persist(&subject, || ending.has_come(log), || leftovers.settle_files(&mut channel));
+    // Every sink is waited for, whichever have failed.
+    let tallies: Vec<_> =
+        threads.into_iter().map(|thread| thread?.join().expect("its panic was caught")).collect();
+    tallies.into_iter().chain([Ok(channel.tally)]).sum()
 }
 
 fn run_sink(log: &Log, name: &str, sink: Box<dyn Sink>, ending: &Ending) -> Result<Tally> {
@@ -140,7 +144,7 @@ impl Runner<'_> {
                     self.consumer.shrink();
                 }
                 let longest = if self.ending.drain.is_raised() { DRAINING_TURN } else { IDLE_TURN };
-                bell.wait(wake_at.saturating_duration_since(Instant::now()).min(longest));
+                bell.wait((wake_at - Instant::now()).min(longest));
             }
         }
         if let Err(error) = self.sink.tend(Pace::Stop, &mut self.channel) {

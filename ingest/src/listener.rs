@@ -1,10 +1,10 @@
 //! The one listener loop: binds, accepts, and runs a task for each connection.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use flumen_component::{Retry, Stop};
+use flumen_host::Instant;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;

@@ -155,7 +155,7 @@ impl Outlet {
     fn submit(&self, log: &Log, batch: &Batch<'_>, changes: &[Change]) -> Result<Ack> {
         loop {
             match log.submit(batch, changes) {
-                Err(Error::Full) if !self.stop.is_raised() => std::thread::sleep(FULL_LOG_POLL),
+                Err(Error::Full) if !self.stop.is_raised() => flumen_host::thread::sleep(FULL_LOG_POLL),
                 submitted => return submitted,
             }
         }

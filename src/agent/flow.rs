@@ -1,11 +1,12 @@
 //! One run of an agent's logs, sources and sinks, from opening to closing.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use flumen_component::{Retry, Stop};
 use flumen_export::{Ending, Tally};
+use flumen_host::Instant;
 use flumen_ingest::{Outlet, Until};
 use flumen_wal::{Bell, Log};
 

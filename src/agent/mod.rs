@@ -9,11 +9,12 @@ mod watch;
 mod worker;
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use flumen_component::{Retry, Stop};
 use flumen_export::Tally;
+use flumen_host::Instant;
 use flumen_wal::Bell;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

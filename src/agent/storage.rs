@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flumen_component::Printable;
-use flumen_wal::disk::OsDisk;
+use flumen_host::disk::OsDisk;
 use flumen_wal::{Log, Summary};
 
 use crate::plan::Plan;

@@ -3,9 +3,9 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
+use flumen_host::thread::{self, JoinHandle};
 use flumen_wal::Bell;
 
 /// A thread that rings a bell when it ends, however it ends.
@@ -23,7 +23,7 @@ impl<T: Send + 'static> Worker<T> {
     ) -> Result<Self> {
         let is_done = Arc::<AtomicBool>::default();
         let (done, bell) = (Arc::clone(&is_done), bell.clone());
-        let thread = thread::Builder::new().name(name.replace(' ', "-")).spawn(move || {
+        let thread = thread::spawn(&name.replace(' ', "-"), move || {
             let result =
                 panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("it panicked")));
             done.store(true, Ordering::Release);

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use flumen_component::{Environment, MAX_PROBLEMS, Problem, Severity, Value, Zone, nearest};
+use flumen_host::disk::OsDisk;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -87,6 +89,7 @@ impl Setup {
 
         let components = entries.keys().filter(|key| key.ends_with(".type")).count();
         let environment = Environment {
+            disk: Arc::new(OsDisk),
             zone,
             home: system.get("user.home").map(PathBuf::from),
             conf_dir: conf_dir.as_deref().map(absolute).transpose()?,

@@ -1,10 +1,11 @@
 //! Lets a plain thread wait for anything that takes a [`Waker`].
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use crate::lock;
+use crate::sync::{Condvar, Mutex};
 
 /// A wake-up call. A ring that comes before the wait is not lost.
 #[derive(Debug, Clone, Default)]

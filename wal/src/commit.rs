@@ -13,15 +13,15 @@
 use std::mem;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::disk::AlignedBuf;
 use crate::frame::{self, Kind, Label, Payload};
 use crate::group::Group;
 use crate::packed::Packer;
 use crate::state::{self, Change, State};
+use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::synced::Synced;
 use crate::writer::Writer;
 use crate::{Batch, Bell, Error, Options, Result, lock, segment};
@@ -98,7 +98,7 @@ fn open_segment(header: segment::Header, state: &State, bytes: AlignedBuf, limit
 }
 
 pub(crate) fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    flumen_host::since_epoch().as_millis() as i64
 }
 
 fn sleep<'a>(condvar: &Condvar, queue: Guard<'a>) -> Guard<'a> {
@@ -134,8 +134,8 @@ impl Commit {
         Self {
             queue: Mutex::new(queue),
             group_synced: Default::default(),
-            group_has_room: Condvar::new(),
-            committer_needed: Condvar::new(),
+            group_has_room: Condvar::default(),
+            committer_needed: Condvar::default(),
             synced: Mutex::new(synced),
             janitor: Bell::default(),
             segment_limit,

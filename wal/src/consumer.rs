@@ -4,12 +4,13 @@
 //! after the next opening.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::Waker;
 
 use crate::commit::Commit;
 use crate::folder::Folder;
 use crate::offsets::Delivery;
+use crate::sync::Mutex;
 use crate::{Batch, Change, Damage, Error, Events, OffsetSet, Reader, Result, lock};
 
 /// A longer gap is written off in steps, since a set of offsets grows with its span.

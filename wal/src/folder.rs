@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::disk::{self, Access, Disk, File};
+use crate::disk::{self, Access, Disk, File, Purpose};
 use crate::error::During;
 use crate::segment::{self, LogId, Name};
 use crate::{Result, checkpoint};
@@ -25,8 +25,8 @@ impl Folder {
         self.dir.join(name.to_string())
     }
 
-    pub(crate) fn sync(&self) -> Result<()> {
-        self.disk.sync_dir(&self.dir).during("sync", &self.dir)
+    pub(crate) fn sync(&self, purpose: Purpose) -> Result<()> {
+        self.disk.sync_dir(&self.dir, purpose).during("sync", &self.dir)
     }
 
     pub(crate) fn remove(&self, name: impl Display) -> Result<()> {
@@ -42,10 +42,10 @@ impl Folder {
     }
 
     /// Gives a synced draft its name, durably.
-    pub(crate) fn publish_draft(&self, draft: &str, name: Name) -> Result<()> {
+    pub(crate) fn publish_draft(&self, draft: &str, name: Name, purpose: Purpose) -> Result<()> {
         let path = self.path(draft);
         self.disk.replace(&path, &self.path(name)).during("rename", &path)?;
-        self.sync()
+        self.sync(purpose)
     }
 
     /// The segments, oldest first. A crash while packing leaves both forms; this lists the packed one.
@@ -110,8 +110,8 @@ impl Folder {
         let name = segment.file_name().unwrap_or_default().display();
         let copy = dir.join(format!("{name}.{}-{}", bytes.start, bytes.end));
         (self.disk.ensure_dir(&dir, Access::Owner))
-            .and_then(|()| disk::replace_file(&*self.disk, &copy, &content, Access::Owner))
-            .and_then(|()| self.disk.sync_dir(&dir))
+            .and_then(|()| disk::replace_file(&*self.disk, &copy, &content, Access::Owner, "kept-copy"))
+            .and_then(|()| self.disk.sync_dir(&dir, "kept-name"))
             .during("write", &copy)?;
         Ok(copy)
     }

@@ -58,7 +58,7 @@ fn look(newest: &mut Option<Box<Scanner>>, known_end: u64, folder: &Folder, log:
     let mut scanner = match newest.take() {
         Some(scanner) if scanner.name == name => scanner,
         _ => {
-            folder.sync()?;
+            folder.sync("read-name")?;
             Box::new(Scanner::open(folder, log, name)?)
         }
     };

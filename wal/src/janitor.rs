@@ -5,14 +5,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+use flumen_host::thread::{self, JoinHandle};
 
 use crate::checkpoint::{self, Mark};
 use crate::commit::Commit;
 use crate::folder::Folder;
 use crate::pack::{Job, pack};
 use crate::segment::LogId;
+use crate::sync::Mutex;
 use crate::{Error, Options, Result, lock, retention};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -70,7 +72,7 @@ impl Janitor {
     }
 
     /// The janitor's thread. A failure is reported when it first appears, and the work tried again.
-    pub(crate) fn run(janitor: &std::sync::Mutex<Self>, commit: &Commit, signals: &Signals) {
+    pub(crate) fn run(janitor: &Mutex<Self>, commit: &Commit, signals: &Signals) {
         let mut last_failure = None;
         while !signals.is_closing.load(Ordering::Relaxed) && commit.check().is_ok() {
             let ticked = lock(janitor).tick();
@@ -182,9 +184,8 @@ impl Janitor {
         let Some(job) = self.find_job(|is_delivered, _| is_delivered) else { return Ok(()) };
         let (folder, log) = (self.folder.clone(), self.log);
         let (commit, signals) = (Arc::clone(&self.commit), Arc::clone(&self.signals));
-        let thread = thread::Builder::new().name("wal-pack".into()).spawn(move || {
-            // On Linux this lowers one thread, not the process.
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
+        let thread = thread::spawn("wal-pack", move || {
+            thread::lower_priority();
             let packed = pack(&folder, log, job, RETAINED_DRAFT, &signals.is_closing);
             commit.janitor.ring();
             packed
@@ -199,7 +200,7 @@ impl Janitor {
             lock(&self.commit.synced).segments.binary_search_by_key(&job.name, |segment| segment.name);
         match (packed, index) {
             (Ok(Some(bytes)), Ok(index)) => {
-                self.folder.publish_draft(draft, job.name.packed())?;
+                self.folder.publish_draft(draft, job.name.packed(), "packed-name")?;
                 {
                     let segment = &mut lock(&self.commit.synced).segments[index];
                     (segment.name, segment.bytes) = (job.name.packed(), bytes);

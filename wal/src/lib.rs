@@ -39,8 +39,6 @@
 //!
 //! The log is one machine's: it does not replicate, and it has one writing process at a time.
 
-pub mod disk;
-
 mod batch;
 mod bell;
 mod cache;
@@ -65,6 +63,7 @@ mod retention;
 mod scanner;
 mod segment;
 mod state;
+mod sync;
 mod synced;
 mod varint;
 mod walk;
@@ -76,6 +75,7 @@ pub use commit::Ack;
 pub use consumer::Consumer;
 pub use error::{Damage, Error, Result};
 pub use events::{Event, Events};
+pub use flumen_host::disk;
 pub use frame::MAX_FRAME_BYTES;
 pub use log::Log;
 pub use offsets::OffsetSet;
@@ -84,8 +84,4 @@ pub use reader::Reader;
 pub use recovery::{Recovery, Summary};
 pub use segment::LogId;
 pub use state::{Change, State};
-
-/// Locks a mutex. Poison means that one of our own threads panicked, which is passed on.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().expect("a thread panicked inside the log")
-}
+use sync::lock;

@@ -3,19 +3,21 @@
 use std::any::Any;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::time::Instant;
+
+use flumen_host::thread::{self, JoinHandle};
+use flumen_host::{Instant, random};
 
 use crate::commit::Commit;
 use crate::consumer::Unclaimed;
-use crate::disk::Access;
+use crate::disk::{Access, Disk};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::janitor::{Janitor, Signals};
 use crate::recovery::Survey;
 use crate::segment::{self, LogId};
+use crate::sync::Mutex;
 use crate::synced::{Listed, Synced};
 use crate::writer::Writer;
 use crate::{Ack, Batch, Change, Consumer, Error, Options, Reader, Recovery, Result, State, lock};
@@ -45,8 +47,8 @@ impl Log {
             folder.disk.lock(dir).during("lock", dir)?.ok_or_else(|| Error::Locked(dir.to_owned()))?;
 
         let mut header = segment::Header {
-            log: LogId(random(dir)?),
-            epoch: u64::from_le_bytes(random(dir)?),
+            log: LogId((u128::from(random()) << 64 | u128::from(random())).to_le_bytes()),
+            epoch: random(),
             sequence: 1,
             first_offset: 0,
             previous_latest_ms: 0,
@@ -57,7 +59,7 @@ impl Log {
             recovery = survey.mend(&folder)?;
             for &name in &survey.segments {
                 let path = folder.path(name);
-                let bytes = folder.disk.size(&path).during("measure", &path)?;
+                let bytes = folder.disk.stat(&path).during("measure", &path)?.len;
                 synced.segments.push_back(Listed {
                     name,
                     bytes,
@@ -103,7 +105,7 @@ impl Log {
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        let thread = thread::spawn(name, work);
         self.threads.push(thread.during("start a thread for", &self.folder.dir)?);
         Ok(())
     }
@@ -194,6 +196,11 @@ impl Log {
         &self.folder.dir
     }
 
+    /// The disk that it is on.
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.folder.disk
+    }
+
     /// What was found wrong when it was opened.
     pub fn recovery(&self) -> &Recovery {
         &self.recovery
@@ -213,10 +220,4 @@ impl Drop for Log {
             let _ = janitor.finish();
         }
     }
-}
-
-fn random<const N: usize>(dir: &Path) -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(std::io::Error::other).during("draw an identity for", dir)?;
-    Ok(bytes)
 }

@@ -73,6 +73,6 @@ pub(crate) fn pack(
         return Err(damaged(&scanner, end..scanner.position, output.end_offset));
     }
     file.write_at(&output.bytes, output.block_position).during("write", &path)?;
-    file.sync().during("sync", &path)?;
+    file.sync("packed").during("sync", &path)?;
     Ok(Some(output.end_position()))
 }

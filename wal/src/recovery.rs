@@ -122,7 +122,7 @@ impl Survey {
             rewrite_tail(folder, &path, *unproven_from, *position).during("mend", &path)?;
         }
         // A kill can come between a rename and its sync. Only then may a packed twin replace anything.
-        folder.sync()?;
+        folder.sync("recovered-names")?;
         for twin in folder.segment_files()?.iter().filter(|name| self.segments.binary_search(name).is_err()) {
             folder.remove(twin)?;
         }
@@ -152,5 +152,5 @@ fn rewrite_tail(folder: &Folder, path: &Path, from: u64, end: u64) -> std::io::R
     let blocks = tail.padded();
     file.write_at(blocks, start)?;
     file.truncate(start + blocks.len() as u64)?;
-    file.sync()
+    file.sync("recovered-tail")
 }

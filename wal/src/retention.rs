@@ -71,7 +71,7 @@ fn remove_oldest(folder: &Folder, commit: &Commit, options: &Options, usage: &Us
         folder.remove(oldest.name)?;
         lock(&commit.synced).segments.pop_front();
         // Or a later removal could outlast this one in a crash, and leave a gap.
-        folder.sync()?;
+        folder.sync("segment-removal")?;
         Ok(true)
     } else if is_urgent && frees_events {
         commit.seal().map(|()| true)

@@ -132,7 +132,7 @@ impl Scanner {
     }
 
     pub(crate) fn sync(&mut self) -> Result<()> {
-        self.file.sync().during("sync", &self.path)
+        self.file.sync("read-tail").during("sync", &self.path)
     }
 
     /// The bytes in view from `position` on.

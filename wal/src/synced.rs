@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::task::Waker;
-use std::time::Instant;
+
+use flumen_host::Instant;
 
 use crate::cache::Cache;
 use crate::checkpoint::Mark;

@@ -66,9 +66,9 @@ impl Writer {
             }
         }
 
-        file.sync().during("sync", path)?;
+        file.sync(if group.opens_segment() { "segment-head" } else { "group" }).during("sync", path)?;
         if group.opens_segment() {
-            self.folder.publish_draft(DRAFT_NAME, group.segment.name())?;
+            self.folder.publish_draft(DRAFT_NAME, group.segment.name(), "segment-name")?;
         }
         Ok(())
     }

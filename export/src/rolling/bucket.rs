@@ -5,10 +5,10 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use flumen_component::Retry;
+use flumen_host::Instant;
 use flumen_wal::{Change, Events, OffsetSet};
 
 use super::Destination;
@@ -47,15 +47,15 @@ struct OpenFile {
 
 impl Bucket {
     /// `stem` is the folder, a slash and the file prefix.
-    pub(super) fn new(stem: &str, destination: &Destination) -> Result<Self> {
+    pub(super) fn new(stem: &str, destination: &Destination) -> Self {
         let (naming, (folder, prefix)) = (&destination.naming, split(stem));
-        let final_tail = format!("{:09}{}", getrandom::u64()? % 1_000_000_000, naming.suffix);
+        let final_tail = format!("{:09}{}", flumen_host::random() % 1_000_000_000, naming.suffix);
         let attempt = Attempt {
             root: destination.root.clone(),
             head: format!("{}/{}{prefix}.", folder.trim_end_matches('/'), naming.in_use_prefix),
             tail: format!("{final_tail}{}", naming.in_use_suffix),
         };
-        Ok(Self {
+        Self {
             attempt,
             is_attempt_stored: false,
             final_tail,
@@ -69,7 +69,7 @@ impl Bucket {
             end_offset: 0,
             strays: Vec::new(),
             retry: Retry::default(),
-        })
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -120,7 +120,7 @@ impl Bucket {
         if let Some(announcement) = self.announcement() {
             channel.record_durably(&[announcement])?;
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        let now = flumen_host::since_epoch().as_micros();
         self.last_stamp = now.max(self.last_stamp + 1);
         let (Attempt { root, head, tail }, stamp) = (&self.attempt, self.last_stamp);
         let intent = Intent {

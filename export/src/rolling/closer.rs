@@ -4,10 +4,10 @@
 //! Meanwhile the sink writes the next file. Files come out in the order in which they went in.
 
 use std::collections::VecDeque;
-use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
 use anyhow::{Context, Error};
+use flumen_host::thread::{self, JoinHandle};
 
 use super::commit::Intent;
 use super::policy::Size;
@@ -39,7 +39,7 @@ impl Closer {
         if self.closing.len() >= self.max_closing {
             self.wait_for_oldest();
         }
-        self.closing.push_back((file, thread::Builder::new().spawn(|| upload.finish())));
+        self.closing.push_back((file, thread::spawn("close", || upload.finish())));
     }
 
     /// Takes the files that are synced and those that have failed, after waiting for all if `waits`.

@@ -14,6 +14,7 @@ use std::io::ErrorKind;
 
 use anyhow::{Context, Result};
 use flumen_component::Printable;
+use flumen_host::disk::Purpose;
 use flumen_wal::{Change, OffsetSet};
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +55,8 @@ pub(super) fn remove(root: &Root, store: &dyn Store, folder: &str, paths: &[Stri
     for path in paths {
         store.remove(path).with_context(|| format!("cannot remove {root}{path}"))?;
     }
-    or_absent(store.sync_folder(folder)).with_context(|| format!("cannot sync {root}{folder}"))
+    or_absent(store.sync_folder(folder, "void-removal"))
+        .with_context(|| format!("cannot sync {root}{folder}"))
 }
 
 /// A complete, synced file that is to be renamed.
@@ -99,7 +101,7 @@ impl Intent {
 
 /// Step 3, for files that are complete, with one sync of the log for all.
 pub(super) fn intend(files: &[Intent], store: &dyn Store, channel: &mut Channel<'_>) -> Result<()> {
-    sync_folders(files, store)?;
+    sync_folders(files, store, "in-use-name")?;
     let changes: Vec<_> = files.iter().map(|intent| Change::put(intent.key(), intent)).collect();
     files.iter().for_each(|intent| channel.keep(&intent.offsets));
     channel.record_durably(&changes)
@@ -120,7 +122,7 @@ pub(crate) fn publish(intents: &mut Vec<Intent>, store: &dyn Store, channel: &mu
             None => intents.push(intent),
         }
     }
-    if let Err(error) = sync_folders(&renamed, store) {
+    if let Err(error) = sync_folders(&renamed, store, "final-name") {
         intents.append(&mut renamed);
         outcome = Err(error);
     }
@@ -136,11 +138,12 @@ pub(crate) fn publish(intents: &mut Vec<Intent>, store: &dyn Store, channel: &mu
     outcome
 }
 
-fn sync_folders(files: &[Intent], store: &dyn Store) -> Result<()> {
+fn sync_folders(files: &[Intent], store: &dyn Store, purpose: Purpose) -> Result<()> {
     let folders: BTreeSet<_> = files.iter().map(|intent| split(&intent.in_use).0).collect();
     // A folder that has been moved away holds nothing of ours to sync.
     let sync = |folder| {
-        or_absent(store.sync_folder(folder)).with_context(|| format!("cannot sync {}{folder}", files[0].root))
+        or_absent(store.sync_folder(folder, purpose))
+            .with_context(|| format!("cannot sync {}{folder}", files[0].root))
     };
     folders.into_iter().try_for_each(sync)
 }

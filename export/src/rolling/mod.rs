@@ -10,13 +10,14 @@ mod commit;
 mod policy;
 mod pool;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use flumen_component::Retry;
+use flumen_host::Instant;
 use flumen_wal::{Change, Events};
 
 use crate::format::Format;
@@ -56,7 +57,7 @@ pub(crate) struct Destination {
 pub(crate) struct RollingWriter {
     description: String,
     router: Router,
-    buckets: HashMap<String, Bucket>,
+    buckets: BTreeMap<String, Bucket>,
     /// Beyond this many buckets with events, the least recently used ones roll.
     max_buckets: usize,
     pool: Pool,
@@ -80,7 +81,7 @@ impl RollingWriter {
         Self {
             description,
             router,
-            buckets: HashMap::new(),
+            buckets: BTreeMap::new(),
             max_buckets,
             pool: Pool::new(destination, max_open_files, max_buckets),
             uncommitted: Vec::new(),
@@ -164,7 +165,7 @@ impl RollingWriter {
             }
         }
         let closer = &self.pool.closer;
-        let ended = self.buckets.extract_if(|stem, bucket| {
+        let ended = self.buckets.extract_if(.., |stem, bucket| {
             !bucket.holds_events() && bucket.strays.is_empty() && !closer.is_closing_for(stem)
         });
         channel.record(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<Change>>())?;
@@ -198,7 +199,7 @@ impl Sink for RollingWriter {
             let bucket = match self.buckets.get_mut(stem) {
                 Some(bucket) => bucket,
                 None => {
-                    self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination)?)
+                    self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination))
                 }
             };
             bucket.note_arrival(run.offsets(), now);

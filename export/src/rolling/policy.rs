@@ -1,8 +1,9 @@
 //! When a file ends, and what it is called.
 
 use std::ops::{AddAssign, SubAssign};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use flumen_host::Instant;
 use flumen_wal::Events;
 
 /// An amount of events, as the roll limits count it.

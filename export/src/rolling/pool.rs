@@ -1,9 +1,10 @@
 //! The bounded pool of open files: who gets one, and what a failure of one costs.
 
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
+use flumen_host::Instant;
 use flumen_wal::{Error, Events};
 use itertools::Itertools;
 

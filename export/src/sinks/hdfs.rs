@@ -124,7 +124,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     let call_timeout =
         u64::try_from(settings.call_timeout_ms).ok().filter(|ms| *ms > 0).map(Duration::from_millis);
     let destination = Destination {
-        store: root.store(Some(call_timeout.unwrap_or(LONGEST_CALL))),
+        store: root.store(&environment.disk, Some(call_timeout.unwrap_or(LONGEST_CALL))),
         root,
         naming,
         roll: settings.roll(),

@@ -5,9 +5,9 @@
 use std::io::{self, Write};
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{self, JoinHandle};
 
-use flumen_wal::disk::{AlignedBuf, File};
+use flumen_host::disk::{AlignedBuf, File, Purpose};
+use flumen_host::thread::{self, JoinHandle};
 
 use super::Upload;
 
@@ -64,9 +64,9 @@ impl Appender {
         Ok(())
     }
 
-    pub(crate) fn sync(&mut self) -> io::Result<()> {
+    pub(crate) fn sync(&mut self, purpose: Purpose) -> io::Result<()> {
         self.write_out()?;
-        self.file.as_mut().expect("it was just written").sync()
+        self.file.as_mut().expect("it was just written").sync(purpose)
     }
 
     /// Writes a buffer that ends at a block boundary.
@@ -75,9 +75,8 @@ impl Appender {
         (self.buffer_position, self.written_to) = (self.len(), self.len());
         self.spare.resize(0);
         let full = mem::replace(&mut self.buffer, mem::take(&mut self.spare));
-        self.background = Some(
-            thread::Builder::new().spawn(move || file.write_at(&full, position).map(|()| (file, full)))?,
-        );
+        self.background =
+            Some(thread::spawn("append", move || file.write_at(&full, position).map(|()| (file, full)))?);
         Ok(())
     }
 
@@ -117,7 +116,7 @@ impl Write for Appender {
 
 impl Upload for Appender {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        self.sync()
+        self.sync("in-use-file")
     }
 }
 

@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use flumen_host::disk::Purpose;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use tokio::runtime::Runtime;
@@ -181,7 +182,7 @@ impl Store for Hdfs {
     }
 
     /// The NameNode syncs its edit log before it answers.
-    fn sync_folder(&self, _: &str) -> io::Result<()> {
+    fn sync_folder(&self, _: &str, _: Purpose) -> io::Result<()> {
         Ok(())
     }
 }

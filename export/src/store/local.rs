@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use flumen_wal::disk::{Access, Disk};
+use flumen_host::disk::{Access, Disk, Purpose};
 
 use super::{Appender, Store, Upload, or_absent, split};
 
@@ -27,7 +27,7 @@ impl Store for Local {
     }
 
     fn exists(&self, path: &str) -> io::Result<bool> {
-        or_absent(self.0.size(Path::new(path)).map(|_| true))
+        or_absent(self.0.stat(Path::new(path)).map(|_| true))
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
@@ -42,7 +42,7 @@ impl Store for Local {
         Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
     }
 
-    fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        self.0.sync_dir(Path::new(folder))
+    fn sync_folder(&self, folder: &str, purpose: Purpose) -> io::Result<()> {
+        self.0.sync_dir(Path::new(folder), purpose)
     }
 }

@@ -10,6 +10,8 @@ mod root;
 
 use std::io::{self, ErrorKind, Write};
 
+use flumen_host::disk::Purpose;
+
 pub(crate) use appender::Appender;
 pub(crate) use root::Root;
 
@@ -24,7 +26,7 @@ pub(crate) trait Store: Send + Sync {
     /// The names in a folder.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// Makes the folder's creates, renames and removals durable.
-    fn sync_folder(&self, folder: &str) -> io::Result<()>;
+    fn sync_folder(&self, folder: &str, purpose: Purpose) -> io::Result<()>;
 }
 
 /// A file that is being written. `flush` frees its buffers, and promises nothing.

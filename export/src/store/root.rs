@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen_wal::disk::OsDisk;
+use flumen_host::disk::Disk;
 use hadoop_native::config::Configuration;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use super::local::Local;
 const DEFAULT_NAMENODE_PORT: u16 = 8020;
 
 /// All that is needed to reach a store. It is kept in the log with each unfinished file.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Root {
     Local,
     Hdfs {
@@ -81,9 +81,9 @@ impl Root {
     }
 
     /// The store. It connects when it is first used.
-    pub(crate) fn store(&self, call_timeout: Option<Duration>) -> Arc<dyn Store> {
+    pub(crate) fn store(&self, disk: &Arc<dyn Disk>, call_timeout: Option<Duration>) -> Arc<dyn Store> {
         match self {
-            Self::Local => Arc::new(Local(Arc::new(OsDisk))),
+            Self::Local => Arc::new(Local(Arc::clone(disk))),
             Self::Hdfs { url, conf_dir } => Arc::new(Hdfs::new(url.clone(), conf_dir.clone(), call_timeout)),
         }
     }

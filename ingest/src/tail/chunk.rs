@@ -1,10 +1,10 @@
 //! Reads the next lines of a file, and makes sure that they follow the ones before.
 
-use std::fs::File;
 use std::io;
 
-use super::file::Stamp;
-use super::mark::{Head, Mark, read_fully};
+use flumen_host::disk::Followed;
+
+use super::mark::{Head, Mark};
 use crate::lines::{Front, MaxLine};
 
 /// Small enough to stay in the processor's cache from the read to the log's buffer. It is also the
@@ -45,7 +45,7 @@ pub(super) struct ChunkReader {
 }
 
 impl ChunkReader {
-    pub(super) fn read(&mut self, file: &File, mark: Mark, bounds: Bounds) -> io::Result<Chunk<'_>> {
+    pub(super) fn read(&mut self, file: &dyn Followed, mark: Mark, bounds: Bounds) -> io::Result<Chunk<'_>> {
         let mark = if mark.is_fresh() { Mark::before(Head::read(file)?.start) } else { mark };
         if let Some(end) = self.long_line_goes_on(file, mark, bounds)? {
             return Ok(if mark.holds_for(file)? {
@@ -58,7 +58,7 @@ impl ChunkReader {
         let (window, new) = self.buffer[..filled].split_at(mark.window_len().min(filled));
         let advanced = (taken > 0).then(|| mark.advanced(&self.buffer[..window.len() + taken]));
 
-        let modified_ns = Stamp::of(&file.metadata()?).modified_ns;
+        let modified_ns = file.stat()?.modified_ns;
 
         // Checked after the read, which so cannot straddle a truncation unnoticed.
         let witness = if mark.is_fresh() { advanced.unwrap_or(mark) } else { mark };
@@ -74,7 +74,7 @@ impl ChunkReader {
 
     /// Reads until there is something to take or the file ends. Returns the bytes in the buffer,
     /// those to take after the mark's window, and whether that splits a line.
-    fn fill(&mut self, file: &File, mark: Mark, bounds: Bounds) -> io::Result<(usize, usize, bool)> {
+    fn fill(&mut self, file: &dyn Followed, mark: Mark, bounds: Bounds) -> io::Result<(usize, usize, bool)> {
         let (window_len, max_line) = (mark.window_len(), bounds.max_line);
         let to_stop = bounds.stop_at.map_or(usize::MAX, |stop| stop.saturating_sub(mark.next()) as usize);
         let (mut filled, mut wanted) = (0, CHUNK_BYTES);
@@ -83,7 +83,7 @@ impl ChunkReader {
             if self.buffer.len() < end {
                 self.buffer.resize(end, 0);
             }
-            filled += read_fully(file, &mut self.buffer[filled..end], mark.window_start() + filled as u64)?;
+            filled += file.read_at(&mut self.buffer[filled..end], mark.window_start() + filled as u64)?;
             let new = self.buffer.get(window_len..filled).unwrap_or_default();
             return Ok(match max_line.front(new) {
                 Front::Lines(len) => (filled, len, false),
@@ -102,12 +102,17 @@ impl ChunkReader {
 
     /// Spares reading a long unfinished line again each time that it grows. Returns the file's end
     /// if the line still has none.
-    fn long_line_goes_on(&mut self, file: &File, mark: Mark, bounds: Bounds) -> io::Result<Option<u64>> {
+    fn long_line_goes_on(
+        &mut self,
+        file: &dyn Followed,
+        mark: Mark,
+        bounds: Bounds,
+    ) -> io::Result<Option<u64>> {
         if bounds.is_final || bounds.searched_to < mark.next() + CHUNK_BYTES as u64 || mark.is_fresh() {
             return Ok(None);
         }
         self.buffer.resize(self.buffer.len().max(CHUNK_BYTES), 0);
-        let read = read_fully(file, &mut self.buffer[..CHUNK_BYTES], bounds.searched_to)?;
+        let read = file.read_at(&mut self.buffer[..CHUNK_BYTES], bounds.searched_to)?;
         let end = bounds.searched_to + read as u64;
         let goes_on = read < CHUNK_BYTES && end - mark.next() <= bounds.max_line.0 as u64;
         Ok((goes_on && memchr::memchr(b'\n', &self.buffer[..read]).is_none()).then_some(end))

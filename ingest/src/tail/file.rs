@@ -1,11 +1,11 @@
 //! What the tailer knows of one file.
 
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
+use flumen_host::Instant;
+use flumen_host::disk::{Followed, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::mark::Mark;
@@ -21,9 +21,8 @@ pub(super) struct FileId {
 }
 
 impl FileId {
-    pub(super) fn of(metadata: &Metadata) -> Self {
-        let born = metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
-        Self { device: metadata.dev(), inode: metadata.ino(), born }
+    pub(super) fn of(stat: &Stat) -> Self {
+        Self { device: stat.device, inode: stat.inode, born: stat.born }
     }
 }
 
@@ -37,20 +36,14 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    pub(super) fn of(metadata: &Metadata) -> Self {
-        let ns =
-            |seconds: i64, nanoseconds| seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds);
-        Self {
-            modified_ns: ns(metadata.mtime(), metadata.mtime_nsec()),
-            changed_ns: ns(metadata.ctime(), metadata.ctime_nsec()),
-            len: metadata.len(),
-        }
+    pub(super) fn of(stat: &Stat) -> Self {
+        Self { modified_ns: stat.modified_ns, changed_ns: stat.changed_ns, len: stat.len }
     }
 
     /// When the file last changed, on the monotonic clock.
     pub(super) fn changed_at(&self) -> Instant {
-        let changed = UNIX_EPOCH + Duration::from_nanos(self.changed_ns.max(0) as u64);
-        let age = SystemTime::now().duration_since(changed).unwrap_or_default();
+        let age =
+            flumen_host::since_epoch().saturating_sub(Duration::from_nanos(self.changed_ns.max(0) as u64));
         Instant::now().checked_sub(age).unwrap_or_else(Instant::now)
     }
 }
@@ -102,7 +95,7 @@ pub(super) struct Tracked {
     pub record: Record,
     /// `None` if the configuration no longer matches it. It keeps its position, and is not read.
     pub group: Option<usize>,
-    pub handle: Option<File>,
+    pub handle: Option<Box<dyn Followed>>,
     pub stamp: Stamp,
     /// When it last grew, moved or went.
     pub changed_at: Instant,
@@ -143,8 +136,8 @@ impl Tracked {
     }
 
     /// Its handle, for steps that run only after it was opened.
-    pub(super) fn opened(&self) -> &File {
-        self.handle.as_ref().expect("it was opened")
+    pub(super) fn opened(&self) -> &dyn Followed {
+        self.handle.as_deref().expect("it was opened")
     }
 
     /// Whether its lines are to be sent.

@@ -4,14 +4,15 @@
 //! counts, and where those are few, names and times must agree too.
 
 use std::cmp::Reverse;
-use std::fs::File;
 use std::io;
 use std::path::Path;
+
+use flumen_host::disk::Followed;
 
 use super::file::{FileId, Record, Stamp};
 use super::mark::{Head, Mark, WINDOW_BYTES};
 use super::names::originals_of;
-use super::table::{Number, Table, open_as};
+use super::table::{Number, Table};
 
 /// Of the intact files that begin with the same line, this many of the newest are compared.
 const MAX_COMPARISONS: usize = 8;
@@ -32,7 +33,7 @@ pub(super) enum Kin {
 }
 
 pub(super) struct Stranger<'a> {
-    handle: &'a File,
+    handle: &'a dyn Followed,
     path: &'a Path,
     id: FileId,
     /// Whether its name matches a group, or is a rotation of one that does.
@@ -42,9 +43,9 @@ pub(super) struct Stranger<'a> {
 }
 
 impl<'a> Stranger<'a> {
-    pub(super) fn new(handle: &'a File, path: &'a Path, has_known_name: bool) -> io::Result<Self> {
-        let metadata = handle.metadata()?;
-        let (id, stamp) = (FileId::of(&metadata), Stamp::of(&metadata));
+    pub(super) fn new(handle: &'a dyn Followed, path: &'a Path, has_known_name: bool) -> io::Result<Self> {
+        let stat = handle.stat()?;
+        let (id, stamp) = (FileId::of(&stat), Stamp::of(&stat));
         Ok(Self { handle, path, id, has_known_name, stamp, head: Head::read(handle)? })
     }
 
@@ -77,7 +78,7 @@ impl<'a> Stranger<'a> {
                     Some((u64::MAX, Kin::Undecided(number)))
                 }
                 Some(_) => self.kin_to_lost(number, record),
-                None if comparisons.next().is_some() => self.kin_to_intact(number, record)?,
+                None if comparisons.next().is_some() => self.kin_to_intact(table, number)?,
                 None => None,
             };
             closest = closest.max(kin);
@@ -118,16 +119,16 @@ impl<'a> Stranger<'a> {
         is_convincing.then_some((record.mark.position, Kin::Heir(number)))
     }
 
-    fn kin_to_intact(&self, number: Number, record: &Record) -> io::Result<Option<(u64, Kin)>> {
-        let undecided = Some((u64::MAX, Kin::Undecided(number)));
-        let theirs = match open_as(record.path(), record.id) {
+    fn kin_to_intact(&self, table: &Table, number: Number) -> io::Result<Option<(u64, Kin)>> {
+        let (record, undecided) = (&table[number].record, Some((u64::MAX, Kin::Undecided(number))));
+        let theirs = match table.open_as(record.path(), record.id) {
             Ok(theirs) => theirs,
             Err(error) => return Ok(undecided.filter(|_| error.kind() == io::ErrorKind::NotFound)),
         };
-        let common = self.stamp.len.min(theirs.metadata()?.len());
-        let ends_alike = Mark::at(self.handle, common)?.holds_for(&theirs)?;
+        let common = self.stamp.len.min(theirs.stat()?.len);
+        let ends_alike = Mark::at(self.handle, common)?.holds_for(&*theirs)?;
         // Last, so that the comparison cannot have straddled a truncation.
-        if !record.mark.holds_for(&theirs)? {
+        if !record.mark.holds_for(&*theirs)? {
             return Ok(undecided);
         }
         Ok(ends_alike.then_some((common, if common == self.stamp.len { Kin::Copy } else { Kin::Extension })))

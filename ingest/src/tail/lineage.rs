@@ -9,10 +9,12 @@
 //! | Is named like a rotation, and came when that name was rotated | A generation that was missed |
 //! | Is named like a rotation, otherwise | Not ours |
 
-use std::fs::File;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem};
+
+use flumen_host::Instant;
+use flumen_host::disk::Followed;
 
 use super::Tailer;
 use super::file::{Candidate, FileId};
@@ -20,7 +22,7 @@ use super::kin::{Kin, Stranger};
 use super::listing::Listed;
 use super::mark::{Head, Mark};
 use super::names::Style;
-use super::table::{Number, open_as};
+use super::table::Number;
 
 /// How long a finished copy waits for the original to be truncated. `logrotate` syncs the copy in
 /// between, so a large one waits longer.
@@ -78,8 +80,9 @@ impl Tailer {
         let original = self.table.at_path(self.table[number].record.origin());
         let begins_like_original = original.is_some_and(|original| {
             let record = &self.table[original].record;
-            open_as(record.path(), record.id)
-                .and_then(|file| Head::read(&file))
+            self.table
+                .open_as(record.path(), record.id)
+                .and_then(|file| Head::read(&*file))
                 .is_ok_and(|theirs| theirs.lead == head.lead)
         });
         // Whether it is a copy of the original shows only once that has been read.
@@ -105,14 +108,14 @@ impl Tailer {
 
     /// Lets a file with a name of no group carry on a lost one, if it is a copy of that.
     pub(super) fn consider_as_heir(&mut self, listed: &Listed) {
-        let Ok(handle) = open_as(&listed.path, listed.id) else { return };
-        let kin = Stranger::new(&handle, &listed.path, false).and_then(|stranger| stranger.kin(&self.table));
+        let Ok(handle) = self.table.open_as(&listed.path, listed.id) else { return };
+        let kin = Stranger::new(&*handle, &listed.path, false).and_then(|stranger| stranger.kin(&self.table));
         if let Ok(Some(Kin::Heir(forebear))) = kin {
             self.bequeath(forebear, &listed.path, listed.id, handle);
         }
     }
 
-    fn bequeath(&mut self, number: Number, path: &Path, id: FileId, handle: File) {
+    fn bequeath(&mut self, number: Number, path: &Path, id: FileId, handle: Box<dyn Followed>) {
         self.table.edit(number, |record| (record.id, record.is_overwritten) = (id, false));
         self.table.attach(number, handle);
         let file = &mut self.table[number];
@@ -135,7 +138,7 @@ impl Tailer {
     /// Remembers that an open file is not to be shipped. An empty one cannot be told again, and waits.
     pub(super) fn ignore(&mut self, number: Number) -> io::Result<()> {
         let handle = self.table.close(number).expect("it was opened");
-        let mark = Mark::at(&handle, handle.metadata()?.len())?;
+        let mark = Mark::at(&*handle, handle.stat()?.len)?;
         if !mark.is_fresh() {
             self.table.settle(number, |record| (record.mark, record.is_ignored) = (mark, true));
         }

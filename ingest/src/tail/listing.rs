@@ -1,9 +1,10 @@
 //! One look at the folders.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+
+use flumen_host::disk::{Disk, Kind};
 
 use super::file::{FileId, Stamp};
 use super::names::{Groups, Name};
@@ -25,6 +26,7 @@ pub(super) struct Listing {
 impl Listing {
     /// Lists the files with names that the groups know, and the others that are `of_interest`.
     pub(super) fn take<'a>(
+        disk: &dyn Disk,
         folders: impl Iterator<Item = &'a Path>,
         groups: &Groups,
         of_interest: impl Fn(&Path) -> bool,
@@ -35,7 +37,7 @@ impl Listing {
             if previous.replace(folder.as_os_str()) != Some(folder.as_os_str())
                 && !listing.folders.contains_key(folder)
             {
-                let listed = listing.add(folder, groups, &of_interest);
+                let listed = listing.add(disk, folder, groups, &of_interest);
                 listing.folders.insert(folder.to_owned(), listed);
             }
         }
@@ -44,28 +46,24 @@ impl Listing {
 
     fn add(
         &mut self,
+        disk: &dyn Disk,
         folder: &Path,
         groups: &Groups,
         of_interest: impl Fn(&Path) -> bool,
     ) -> io::Result<FileId> {
-        let folder_id = FileId::of(&fs::metadata(folder)?);
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
+        let folder_id = FileId::of(&disk.stat(folder)?);
+        for entry in disk.list(folder)? {
+            let path = folder.join(entry);
             let name = groups.classify(&path);
             if name == Name::Other && !of_interest(&path) {
                 continue;
             }
-            match fs::metadata(&path) {
-                Ok(metadata) if metadata.is_file() => {
-                    self.files.push(Listed {
-                        path,
-                        name,
-                        id: FileId::of(&metadata),
-                        stamp: Stamp::of(&metadata),
-                    });
+            match disk.stat(&path) {
+                Ok(stat) if stat.kind == Kind::File => {
+                    self.files.push(Listed { path, name, id: FileId::of(&stat), stamp: Stamp::of(&stat) });
                 }
-                // A file that cannot be looked at must not count as deleted. A bad link hides no other.
-                Err(error) if error.kind() != ErrorKind::NotFound && !path.is_symlink() => return Err(error),
+                // A file that cannot be looked at must not count as deleted.
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
         }

@@ -3,11 +3,9 @@
 //! Device and inode are only hints: both change when a disk is mounted again or restored, an inode
 //! comes back as another file, and truncation keeps it.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::io;
 
-use rustix::fs::SeekFrom;
+use flumen_host::disk::Followed;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -39,7 +37,7 @@ impl Mark {
     }
 
     /// The mark of `file` at `position`.
-    pub(super) fn at(file: &File, position: u64) -> io::Result<Self> {
+    pub(super) fn at(file: &dyn Followed, position: u64) -> io::Result<Self> {
         let head = Head::read(file)?;
         if position <= head.start {
             return Ok(Self::default());
@@ -88,7 +86,7 @@ impl Mark {
     }
 
     /// Whether `file` has the bytes that were taken, as far as the hashes can tell.
-    pub(super) fn holds_for(&self, file: &File) -> io::Result<bool> {
+    pub(super) fn holds_for(&self, file: &dyn Followed) -> io::Result<bool> {
         Ok(self.is_fresh()
             || self.hash_at(file, self.window_start())? == Some(self.tail)
                 && self.hash_at(file, self.start)? == Some(self.head))
@@ -105,9 +103,9 @@ impl Mark {
                 .map_or_else(has_same_lines, |first| xxh3_64(first) == self.head)
     }
 
-    fn hash_at(&self, file: &File, position: u64) -> io::Result<Option<u64>> {
+    fn hash_at(&self, file: &dyn Followed, position: u64) -> io::Result<Option<u64>> {
         let window = &mut [0; WINDOW_BYTES][..self.window_len()];
-        Ok((read_fully(file, window, position)? == window.len()).then(|| xxh3_64(window)))
+        Ok((file.read_at(window, position)? == window.len()).then(|| xxh3_64(window)))
     }
 }
 
@@ -121,10 +119,10 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub(super) fn read(file: &File) -> io::Result<Self> {
+    pub(super) fn read(file: &dyn Followed) -> io::Result<Self> {
         let start = content_start(file)?;
         let mut bytes = vec![0; WINDOW_BYTES];
-        let read = read_fully(file, &mut bytes, start)?;
+        let read = file.read_at(&mut bytes, start)?;
         bytes.truncate(read);
         let (lead, has_first_line) = lead_of(&bytes);
         Ok(Self { start, bytes, lead, has_first_line })
@@ -145,30 +143,16 @@ fn lead_of(first: &[u8]) -> (u64, bool) {
 
 /// Skips the hole that a writer leaves who goes on at its old offset after a truncation, and a
 /// byte order mark.
-fn content_start(file: &File) -> io::Result<u64> {
+fn content_start(file: &dyn Followed) -> io::Result<u64> {
     let (mut start, mut block) = (0, [0; 4096]);
     loop {
-        let read = read_fully(file, &mut block, start)?;
+        let read = file.read_at(&mut block, start)?;
         let zeros = block[..read].iter().take_while(|byte| **byte == 0).count();
         start += zeros as u64;
         if zeros == 0 {
             return Ok(start
                 + if block[..read].starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() as u64 } else { 0 });
         }
-        start = rustix::fs::seek(file, SeekFrom::Data(start)).unwrap_or(start);
+        start = file.skip_hole(start);
     }
-}
-
-/// Fills `buffer`, or as much of it as the file has.
-pub(super) fn read_fully(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match file.read_at(&mut buffer[filled..], position + filled as u64) {
-            Ok(0) => break,
-            Ok(read) => filled += read,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(filled)
 }

@@ -24,14 +24,17 @@ mod start;
 mod table;
 mod watch;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use flumen_component::Printable;
+use flumen_host::Instant;
+use flumen_host::disk::Disk;
 use flumen_wal::Bell;
 
 use crate::lines::MaxLine;
@@ -55,6 +58,7 @@ const MIN_REST: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Options {
+    pub disk: Arc<dyn Disk>,
     pub groups: Vec<Group>,
     /// Files that the agent writes, and must not tail.
     pub own_files: Vec<PathBuf>,
@@ -82,7 +86,7 @@ pub(crate) struct Tailer {
     read_last: Bound<Number>,
     /// When each matched path was last seen to be rotated in each style.
     rotated_at: HashMap<(PathBuf, Style), Instant>,
-    absent_folders: HashMap<PathBuf, ErrorKind>,
+    absent_folders: BTreeMap<PathBuf, ErrorKind>,
     is_started: bool,
     needs_scan: bool,
     seeks_heirs: bool,
@@ -103,9 +107,10 @@ impl Tailer {
     ) -> Result<()> {
         let bell = Bell::default();
         outlet.stop().notify(&bell.waker());
-        let mut watch = (until == Until::Stopped).then(|| Watch::new(bell.clone()));
+        let mut watch =
+            (until == Until::Stopped && self.table.disk.has_file_events()).then(|| Watch::new(bell.clone()));
         let (mut scanned_at, mut scan_time, mut show_at) = (Instant::now(), Duration::ZERO, Instant::now());
-        (self.needs_scan, self.has_advanced) = (watch.is_some(), true);
+        (self.needs_scan, self.has_advanced) = (until == Until::Stopped, true);
 
         while !outlet.stop().is_raised() {
             if let Some(hints) = watch.as_ref().map(Watch::take) {
@@ -158,8 +163,8 @@ impl Tailer {
                 outlet.flush()?;
                 let scan_at = scanned_at + period(self.needs_scan);
                 let wake_at = if self.has_advanced { scan_at.min(show_at) } else { scan_at };
-                bell.wait(wake_at.saturating_duration_since(Instant::now()));
-                std::thread::sleep(rested_at.saturating_duration_since(Instant::now()));
+                bell.wait(wake_at - Instant::now());
+                flumen_host::thread::sleep(rested_at - Instant::now());
             }
         }
         self.rescue_deleted(outlet)?;

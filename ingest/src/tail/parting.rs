@@ -1,8 +1,9 @@
 //! Lets go of files: closes idle ones, forgets those that are gone, and says what went with them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flumen_component::Printable;
+use flumen_host::Instant;
 
 use super::Tailer;
 use super::file::Tracked;

@@ -2,9 +2,10 @@
 
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flumen_component::Printable;
+use flumen_host::Instant;
 
 use super::Tailer;
 use super::chunk::{Bounds, Chunk};
@@ -116,7 +117,7 @@ impl Tailer {
             stop_at: outlet.next_stop(&key, file.record.mark.position),
             is_final: file.is_rotated()
                 && file.changed_at.elapsed() >= LAST_LINE_PATIENCE
-                && file.searched_to == file.opened().metadata()?.len(),
+                && file.searched_to == file.opened().stat()?.len,
             searched_to: file.searched_to,
         };
         match self.reader.read(file.opened(), file.record.mark, bounds)? {

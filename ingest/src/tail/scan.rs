@@ -1,14 +1,13 @@
 //! Squares the tracked files with what the folders hold: what has grown, moved, gone or come.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs;
 use std::io::ErrorKind;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flumen_component::Printable;
+use flumen_host::Instant;
+use flumen_host::disk::Disk;
 
 use super::Tailer;
 use super::file::{Candidate, FileId, Record, Stamp, Tracked};
@@ -76,7 +75,9 @@ impl Tailer {
         // A file that was moved to another folder makes that one worth a look too.
         let configured = self.groups.list.iter().map(|group| group.folder.as_path());
         let folders = configured.chain(self.table.iter().filter_map(|(_, file)| file.record.path().parent()));
-        Listing::take(folders, &self.groups, |path| is_thorough || self.table.at_path(path).is_some())
+        Listing::take(&*self.table.disk, folders, &self.groups, |path| {
+            is_thorough || self.table.at_path(path).is_some()
+        })
     }
 
     /// Where each tracked file is listed. Of several names, one that gets it shipped, or else the one that it had.
@@ -153,16 +154,18 @@ impl Tailer {
     }
 
     fn note_absent(&mut self, number: Number, listing: &Listing) {
-        let file = &mut self.table[number];
+        let file = &self.table[number];
         if let Some(handle) = &file.handle {
-            let stamp = handle.metadata().map(|metadata| Stamp::of(&metadata));
-            if let Some(path) = current_path(file).filter(|path| path.as_os_str() != file.record.path) {
+            let stamp = handle.stat().map(|stat| Stamp::of(&stat));
+            if let Some(path) =
+                current_path(&*self.table.disk, file).filter(|path| path.as_os_str() != file.record.path)
+            {
                 self.note_moved(number, &path);
                 self.table.dirty.insert(number);
                 self.needs_scan = true;
                 return;
             }
-            if stamp.is_ok_and(|stamp| file.observe(stamp)) {
+            if stamp.is_ok_and(|stamp| self.table[number].observe(stamp)) {
                 self.table.dirty.insert(number);
             }
         }
@@ -241,9 +244,7 @@ impl Tailer {
 }
 
 /// Where an open file is now, unless it is deleted.
-fn current_path(file: &Tracked) -> Option<PathBuf> {
-    let path = fs::read_link(format!("/proc/self/fd/{}", file.handle.as_ref()?.as_raw_fd())).ok()?;
-    fs::metadata(&path)
-        .is_ok_and(|metadata| metadata.nlink() > 0 && FileId::of(&metadata) == file.record.id)
-        .then_some(path)
+fn current_path(disk: &dyn Disk, file: &Tracked) -> Option<PathBuf> {
+    let path = file.handle.as_ref()?.path().ok()?;
+    disk.stat(&path).is_ok_and(|stat| FileId::of(&stat) == file.record.id).then_some(path)
 }

@@ -1,15 +1,15 @@
 //! The tailer's start: it resumes from the log, and decides where other files begin.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::File;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use flumen_host::disk::Followed;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::ChunkReader;
-use super::mark::{Mark, read_fully};
+use super::mark::Mark;
 use super::names::Groups;
 use super::table::{Number, Table};
 use super::{Options, Tailer};
@@ -47,10 +47,10 @@ impl Position for Tailed {
 
 impl Tailer {
     pub(crate) fn start(options: Options, start: &Start, outlet: &mut Outlet) -> flumen_wal::Result<Self> {
-        let Options { groups, own_files, headers, max_line, idle_timeout, max_open_files } = options;
+        let Options { disk, groups, own_files, headers, max_line, idle_timeout, max_open_files } = options;
         let (groups, prefix) =
             (Groups { list: groups, own_files }, format!("tail/{}.", outlet.source_name()));
-        let mut table = Table::new(format!("{prefix}file/"), max_open_files);
+        let mut table = Table::new(disk, format!("{prefix}file/"), max_open_files);
         table.resume(outlet, |record| groups.find(record.origin()).or_else(|| groups.find(record.path())))?;
         let mut tailer = Self {
             groups,
@@ -61,7 +61,7 @@ impl Tailer {
             reader: ChunkReader::default(),
             read_last: Bound::Unbounded,
             rotated_at: HashMap::new(),
-            absent_folders: HashMap::new(),
+            absent_folders: BTreeMap::new(),
             is_started: false,
             needs_scan: false,
             seeks_heirs: false,
@@ -154,7 +154,7 @@ impl Tailer {
         }
     }
 
-    fn skip(&mut self, number: Number, position: impl FnOnce(&File) -> io::Result<u64>) {
+    fn skip(&mut self, number: Number, position: impl FnOnce(&dyn Followed) -> io::Result<u64>) {
         self.try_open(number, |tailer, number| {
             let handle = tailer.table[number].opened();
             let mark = Mark::at(handle, position(handle)?)?;
@@ -171,10 +171,10 @@ impl Tailer {
 }
 
 /// So that a line that is being written arrives whole.
-fn end_of_last_line(file: &File) -> io::Result<u64> {
+fn end_of_last_line(file: &dyn Followed) -> io::Result<u64> {
     let mut last = vec![0; 64 << 10];
-    let start = file.metadata()?.len().saturating_sub(last.len() as u64);
-    let read = read_fully(file, &mut last, start)?;
+    let start = file.stat()?.len.saturating_sub(last.len() as u64);
+    let read = file.read_at(&mut last, start)?;
     Ok(match memchr::memrchr(b'\n', &last[..read]) {
         Some(line_feed) => start + line_feed as u64 + 1,
         None if start == 0 => 0,

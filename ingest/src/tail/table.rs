@@ -1,14 +1,12 @@
 //! The tracked files, their indexes, and the bounded set of them that is open.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::{Index, IndexMut};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
 
-use rustix::fs::OFlags;
+use flumen_host::disk::{Disk, Followed};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{FileId, Record, Tracked};
@@ -17,8 +15,8 @@ use crate::Outlet;
 /// Names a tracked file for as long as it is tracked. Older files have lower numbers.
 pub(super) type Number = u64;
 
-#[derive(Default)]
 pub(super) struct Table {
+    pub disk: Arc<dyn Disk>,
     /// What the keys in the log begin with.
     prefix: String,
     files: BTreeMap<Number, Tracked>,
@@ -40,10 +38,25 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn new(prefix: String, max_open: usize) -> Self {
+    pub(super) fn new(disk: Arc<dyn Disk>, prefix: String, max_open: usize) -> Self {
         // A channel that has been away may still store an old file's number, so none is used twice.
-        let next_number = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        Self { prefix, next_number, max_open, ..Self::default() }
+        let next_number = flumen_host::since_epoch().as_micros() as u64;
+        let (files, by_id, by_path, by_lead, by_origin, open, dirty, waiting, unsaved) = Default::default();
+        Self {
+            disk,
+            prefix,
+            files,
+            next_number,
+            by_id,
+            by_path,
+            by_lead,
+            by_origin,
+            open,
+            max_open,
+            dirty,
+            waiting,
+            unsaved,
+        }
     }
 
     /// Loads the stored records.
@@ -185,18 +198,24 @@ impl Table {
         if !self.has_free_handle() {
             self.close_one()?;
         }
-        let handle = open_as(self[number].record.path(), self[number].record.id)?;
+        let handle = self.open_as(self[number].record.path(), self[number].record.id)?;
         self.attach(number, handle);
         Ok(())
     }
 
-    pub(super) fn attach(&mut self, number: Number, handle: File) {
+    /// Opens a file that was listed. `NotFound` means that another, or none, has its path now.
+    pub(super) fn open_as(&self, path: &Path, id: FileId) -> io::Result<Box<dyn Followed>> {
+        let file = self.disk.follow(path)?;
+        if FileId::of(&file.stat()?) == id { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
+    }
+
+    pub(super) fn attach(&mut self, number: Number, handle: Box<dyn Followed>) {
         if self[number].handle.replace(handle).is_none() {
             self.open.push_back(number);
         }
     }
 
-    pub(super) fn close(&mut self, number: Number) -> Option<File> {
+    pub(super) fn close(&mut self, number: Number) -> Option<Box<dyn Followed>> {
         let handle = self[number].handle.take()?;
         self.open.retain(|open| *open != number);
         Some(handle)
@@ -217,13 +236,6 @@ impl Table {
 
 fn digest(path: &Path) -> u64 {
     xxh3_64(path.as_os_str().as_encoded_bytes())
-}
-
-/// Opens a file that was listed. `NotFound` means that another, or none, has its path now.
-pub(super) fn open_as(path: &Path, id: FileId) -> io::Result<File> {
-    // Without blocking, should that be a pipe.
-    let file = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
-    if FileId::of(&file.metadata()?) == id { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
 }
 
 impl Index<Number> for Table {

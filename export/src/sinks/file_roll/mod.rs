@@ -5,11 +5,12 @@ mod tail;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flumen_component::{Environment, Kind, Seconds, Section, Zone, choice, settings};
-use flumen_wal::disk::{Access, Disk, OsDisk};
+use flumen_host::Instant;
+use flumen_host::disk::{self, Access};
 use flumen_wal::{Change, Events, OffsetSet};
 use jiff::Timestamp;
 
@@ -61,13 +62,21 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
             format_args!("{:?} is not there yet; events wait until it is", settings.directory),
         );
     }
-    let (zone, series) = (environment.zone.clone(), Timestamp::now().as_millisecond().to_string());
+    let (zone, series) = (environment.zone.clone(), now().as_millisecond().to_string());
     Some(Box::new(FileRoll { settings, zone, series, number: 0, file: None, failed: None }))
 }
 
 /// Fails if the folder is absent, as on a disk that is not mounted yet. Its files may well be there.
-pub(crate) fn require_folder(folder: &Path) -> Result<()> {
-    OsDisk.size(folder).map(drop).with_context(|| format!("cannot use the folder {}", folder.display()))
+pub(crate) fn require_folder(channel: &Channel<'_>, folder: &Path) -> Result<()> {
+    let found = match channel.disk().stat(folder) {
+        Ok(stat) if stat.kind != disk::Kind::Folder => Err(ErrorKind::NotADirectory.into()),
+        found => found.map(drop),
+    };
+    found.with_context(|| format!("cannot use the folder {}", folder.display()))
+}
+
+fn now() -> Timestamp {
+    Timestamp::from_millisecond(flumen_host::since_epoch().as_millis() as i64).unwrap_or_default()
 }
 
 struct FileRoll {
@@ -93,8 +102,7 @@ struct OpenFile {
 impl FileRoll {
     fn next_path(&mut self) -> PathBuf {
         if self.settings.path_manager == PathManager::RollTime {
-            let series =
-                Timestamp::now().to_zoned_datetime(self.zone.0.clone()).strftime("%Y%m%d%H%M%S").to_string();
+            let series = now().to_zoned_datetime(self.zone.0.clone()).strftime("%Y%m%d%H%M%S").to_string();
             if series != self.series {
                 (self.series, self.number) = (series, 0);
             }
@@ -109,15 +117,15 @@ impl FileRoll {
     fn open(&mut self, channel: &mut Channel<'_>) -> Result<OpenFile> {
         let format =
             Format { serializer: self.settings.serializer, appends_newline: self.settings.appends_newline };
-        require_folder(&self.settings.directory)?;
+        require_folder(channel, &self.settings.directory)?;
         loop {
             let mut tail =
                 Tail { sink: channel.sink_name().to_owned(), path: self.next_path(), length: None, format };
-            if OsDisk.size(&tail.path).is_ok() {
+            if channel.disk().stat(&tail.path).is_ok() {
                 continue;
             }
             channel.record_durably(&[tail.change()])?;
-            let file = match OsDisk.create(&tail.path, Access::Shared) {
+            let file = match channel.disk().create(&tail.path, Access::Shared) {
                 Ok(file) => file,
                 Err(error) => {
                     channel.record(&[Change::Delete(tail.key())])?;
@@ -130,7 +138,7 @@ impl FileRoll {
             // Only now is the file known to be ours, and may recovery cut it.
             tail.length = Some(0);
             self.failed = Some(tail.clone());
-            tail.sync_folder()?;
+            tail.sync_folder(channel, "roll-name")?;
             channel.record_durably(&[tail.change()])?;
             self.failed = None;
             let (opened_at, unrecorded) = (Instant::now(), OffsetSet::default());
@@ -146,7 +154,7 @@ impl FileRoll {
 
     fn settle_failed(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         if let Some(tail) = &self.failed {
-            require_folder(tail.folder())?;
+            require_folder(channel, tail.folder())?;
             tail.settle(None, channel)?;
             self.failed = None;
         }
@@ -158,7 +166,9 @@ impl OpenFile {
     /// Syncs, and records the length with the events that it covers. If this is the `last` time,
     /// the file needs no record any more.
     fn record(&mut self, is_last: bool, channel: &mut Channel<'_>) -> Result<()> {
-        self.appender.sync().with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
+        self.appender
+            .sync("roll-file")
+            .with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
         (self.tail.length, self.recorded_at) = (Some(self.appender.len()), Instant::now());
         let change = if is_last { Change::Delete(self.tail.key()) } else { self.tail.change() };
         channel.deliver(std::mem::take(&mut self.unrecorded), vec![change])
@@ -172,7 +182,7 @@ impl Sink for FileRoll {
 
     fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
         // Events written to a file that someone has deleted would be lost.
-        if self.file.as_ref().is_some_and(|file| OsDisk.size(&file.tail.path).is_err()) {
+        if self.file.as_ref().is_some_and(|file| channel.disk().stat(&file.tail.path).is_err()) {
             self.tend(Pace::Stop, channel)?;
         }
         self.settle_failed(channel)?;

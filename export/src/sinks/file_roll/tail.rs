@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use flumen_component::Printable;
-use flumen_wal::disk::{Disk, File, OsDisk};
+use flumen_host::disk::{File, Purpose};
 use flumen_wal::{Change, Consumer, Error, Events, OffsetSet};
 use serde::{Deserialize, Serialize};
 
@@ -40,9 +40,9 @@ impl Tail {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    pub(super) fn sync_folder(&self) -> Result<()> {
+    pub(super) fn sync_folder(&self, channel: &Channel<'_>, purpose: Purpose) -> Result<()> {
         let folder = self.folder();
-        OsDisk.sync_dir(folder).with_context(|| format!("cannot sync {}", folder.display()))
+        channel.disk().sync_dir(folder, purpose).with_context(|| format!("cannot sync {}", folder.display()))
     }
 
     /// Ends the file after its last good event, and drops this record. With `undelivered`, the
@@ -51,7 +51,7 @@ impl Tail {
     pub(crate) fn settle(&self, undelivered: Option<Consumer>, channel: &mut Channel<'_>) -> Result<()> {
         let mut claimed = OffsetSet::default();
         let kept = self
-            .mend(undelivered, &mut claimed)
+            .mend(channel, undelivered, &mut claimed)
             .with_context(|| format!("cannot recover {}", self.path.display()));
         if let Ok(kept) = &kept {
             claimed.subtract(kept);
@@ -60,8 +60,13 @@ impl Tail {
         channel.deliver(kept?, vec![Change::Delete(self.key())])
     }
 
-    fn mend(&self, mut undelivered: Option<Consumer>, claimed: &mut OffsetSet) -> Result<OffsetSet> {
-        let size = match OsDisk.size(&self.path) {
+    fn mend(
+        &self,
+        channel: &Channel<'_>,
+        mut undelivered: Option<Consumer>,
+        claimed: &mut OffsetSet,
+    ) -> Result<OffsetSet> {
+        let size = match channel.disk().stat(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 if self.length.is_some() {
                     tracing::warn!(
@@ -71,12 +76,12 @@ impl Tail {
                 }
                 return Ok(OffsetSet::default());
             }
-            size => size?,
+            stat => stat?.len,
         };
         let (mut kept, mut end) = (OffsetSet::default(), size);
         if let Some(length) = self.length.filter(|length| *length < size) {
             let mut matcher =
-                Matcher { file: OsDisk.edit(&self.path)?, format: self.format, end: length, size };
+                Matcher { file: channel.disk().edit(&self.path)?, format: self.format, end: length, size };
             while let Some(consumer) = undelivered.as_mut().filter(|_| matcher.end < size) {
                 let events = match consumer.claim() {
                     Ok(Some(events)) => events,
@@ -96,11 +101,11 @@ impl Tail {
             }
             end = matcher.end;
             matcher.file.truncate(end)?;
-            matcher.file.sync()?;
+            matcher.file.sync("roll-tail")?;
         }
         if end == 0 {
-            OsDisk.remove(&self.path)?;
-            self.sync_folder()?;
+            channel.disk().remove(&self.path)?;
+            self.sync_folder(channel, "roll-removal")?;
         }
         Ok(kept)
     }

@@ -88,8 +88,9 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     let Some(path) = settings.position_file.or_else(default_path) else {
         return section.refuse("positionFile", "must be set, since there is no home folder");
     };
-    let position_file = PositionFile::new(path, &groups);
+    let position_file = PositionFile::new(environment.disk.clone(), path, &groups);
     let options = Options {
+        disk: environment.disk.clone(),
         groups,
         own_files: position_file.paths(),
         headers: Headers {

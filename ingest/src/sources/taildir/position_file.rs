@@ -3,12 +3,12 @@
 //! The log is the truth. The file is read only to take over from Flume, or from another log.
 
 use std::borrow::Cow;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, io};
 
 use flumen_component::{Printable, Retry};
-use flumen_wal::disk::{self, Access, Disk, OsDisk};
+use flumen_host::disk::{self, Access, Disk};
 use flumen_wal::{LogId, Summary};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -38,6 +38,7 @@ struct Marker {
 }
 
 pub(super) struct PositionFile {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     marker: Marker,
     is_marked: bool,
@@ -45,10 +46,10 @@ pub(super) struct PositionFile {
 }
 
 impl PositionFile {
-    pub(super) fn new(path: PathBuf, groups: &[Group]) -> Self {
+    pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf, groups: &[Group]) -> Self {
         let marker =
             Marker { logs: Vec::new(), filegroups: groups.iter().map(|group| group.id.clone()).collect() };
-        Self { path, marker, is_marked: false, retry: Retry::default() }
+        Self { disk, path, marker, is_marked: false, retry: Retry::default() }
     }
 
     fn marker_path(&self) -> PathBuf {
@@ -68,7 +69,7 @@ impl PositionFile {
         self.marker.logs = outlet.logs().iter().map(|log| log.dir().to_owned()).collect();
         self.refuse_to_strand_backlog(|id| outlet.is_agents_log(id))?;
 
-        let bytes = read_bounded(&self.path).unwrap_or_else(|error| {
+        let bytes = disk::read_file(&*self.disk, &self.path, MAX_BYTES).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
                 tracing::warn!(
                     "{}",
@@ -92,7 +93,7 @@ impl PositionFile {
 
     /// Going on from these positions in a new log would leave the old log's events undelivered.
     fn refuse_to_strand_backlog(&self, is_ours: impl Fn(LogId) -> bool) -> Result<(), Misconfigured> {
-        let marker = read_bounded(&self.marker_path())
+        let marker = disk::read_file(&*self.disk, &self.marker_path(), MAX_BYTES)
             .ok()
             .and_then(|bytes| serde_json::from_slice::<Marker>(&bytes).ok());
         let Some(marker) = marker
@@ -101,7 +102,8 @@ impl PositionFile {
             return Ok(());
         };
         let others = marker.logs.iter().filter(|dir| !self.marker.logs.contains(dir));
-        let mut summaries = others.filter_map(|dir| Some((dir, Summary::of(dir, Arc::new(OsDisk)).ok()?)));
+        let mut summaries =
+            others.filter_map(|dir| Some((dir, Summary::of(dir, Arc::clone(&self.disk)).ok()?)));
         let Some((dir, summary)) = summaries.find(|(_, summary)| summary.backlog > 0 && !is_ours(summary.id))
         else {
             return Ok(());
@@ -133,32 +135,24 @@ impl PositionFile {
 
     fn replace(&mut self, entries: &[Entry<'_>]) -> io::Result<()> {
         if !std::mem::take(&mut self.is_marked) {
-            OsDisk.ensure_dir(self.path.parent().unwrap_or(&self.path), Access::Shared)?;
+            self.disk.ensure_dir(self.path.parent().unwrap_or(&self.path), Access::Shared)?;
             disk::replace_file(
-                &OsDisk,
+                &*self.disk,
                 &self.marker_path(),
                 &serde_json::to_vec(&self.marker)?,
                 Access::Shared,
+                "position-marker",
             )?;
         }
         disk::replace_file(
-            &OsDisk,
+            &*self.disk,
             &self.path,
             &[&serde_json::to_vec(entries)?, SIGNATURE].concat(),
             Access::Shared,
+            "position-file",
         )?;
         self.is_marked = true;
         Ok(())
-    }
-}
-
-fn read_bounded(path: &std::path::Path) -> io::Result<Vec<u8>> {
-    match fs::metadata(path)? {
-        metadata if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),
-        metadata if metadata.len() > MAX_BYTES => {
-            Err(io::Error::other(format!("it has over {MAX_BYTES} bytes")))
-        }
-        _ => fs::read(path),
     }
 }
 

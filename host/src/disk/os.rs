@@ -4,13 +4,15 @@ use std::any::Any;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use rustix::fs::{CWD, OFlags, RenameFlags};
+use rustix::fs::{CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::{Access, BLOCK_BYTES, Disk, File, Space};
+use super::{Access, BLOCK_BYTES, Disk, File, Followed, Kind, Purpose, Space, Stat};
 
 /// The real disk. Aligned transfers use direct I/O where the file system has it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -38,8 +40,16 @@ impl Disk for OsDisk {
         OsFile::open(path, OpenOptions::new().write(true))
     }
 
-    fn size(&self, path: &Path) -> io::Result<u64> {
-        Ok(fs::metadata(path)?.len())
+    fn follow(&self, path: &Path) -> io::Result<Box<dyn Followed>> {
+        // Without blocking, should that be a pipe.
+        Ok(Box::new(OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?))
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        match fs::metadata(path) {
+            Err(_) if path.is_symlink() => Ok(Stat::default()),
+            found => found.map(Stat::from),
+        }
     }
 
     fn replace(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -67,7 +77,7 @@ impl Disk for OsDisk {
         fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
     }
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+    fn sync_dir(&self, dir: &Path, _: Purpose) -> io::Result<()> {
         match rustix::fs::fsync(fs::File::open(dir)?) {
             // Read-only and some network file systems have no such operation, and nothing to sync.
             Err(Errno::INVAL | Errno::ROFS) => Ok(()),
@@ -91,6 +101,30 @@ impl Disk for OsDisk {
             total_bytes: stats.f_blocks * stats.f_frsize,
             free_bytes: stats.f_bavail * stats.f_frsize,
         })
+    }
+
+    fn has_file_events(&self) -> bool {
+        true
+    }
+}
+
+impl From<fs::Metadata> for Stat {
+    fn from(metadata: fs::Metadata) -> Self {
+        let ns =
+            |seconds: i64, nanoseconds| seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds);
+        Self {
+            kind: match metadata.file_type() {
+                kind if kind.is_file() => Kind::File,
+                kind if kind.is_dir() => Kind::Folder,
+                _ => Kind::Other,
+            },
+            len: metadata.len(),
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            born: metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok()),
+            modified_ns: ns(metadata.mtime(), metadata.mtime_nsec()),
+            changed_ns: ns(metadata.ctime(), metadata.ctime_nsec()),
+        }
     }
 }
 
@@ -144,19 +178,29 @@ fn is_aligned(bytes: &[u8], position: u64) -> bool {
     (bytes.as_ptr().addr() | bytes.len() | position as usize).is_multiple_of(BLOCK_BYTES)
 }
 
+/// Reads until `buffer` is full or the file ends.
+fn fill(
+    buffer: &mut [u8],
+    position: u64,
+    mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match read(&mut buffer[filled..], position + filled as u64) {
+            Ok(0) => break,
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
 impl File for OsFile {
     fn read_at(&mut self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        let mut filled = 0;
-        while filled < buffer.len() {
-            let (rest, position) = (&mut buffer[filled..], position + filled as u64);
-            match self.transfer(is_aligned(rest, position), |file| file.read_at(rest, position)) {
-                Ok(0) => break,
-                Ok(read) => filled += read,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(filled)
+        fill(buffer, position, |rest, at| {
+            self.transfer(is_aligned(rest, at), |file| FileExt::read_at(file, rest, at))
+        })
     }
 
     fn write_at(&mut self, bytes: &[u8], position: u64) -> io::Result<()> {
@@ -167,7 +211,32 @@ impl File for OsFile {
         self.file.set_len(length)
     }
 
-    fn sync(&mut self) -> io::Result<()> {
+    fn allocate(&mut self, length: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, length) {
+            Err(Errno::OPNOTSUPP) => self.write_at(&vec![0; length as usize], 0),
+            allocated => Ok(allocated?),
+        }
+    }
+
+    fn sync(&mut self, _: Purpose) -> io::Result<()> {
         self.file.sync_data()
+    }
+}
+
+impl Followed for fs::File {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        fill(buffer, position, |rest, at| FileExt::read_at(self, rest, at))
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        self.metadata().map(Stat::from)
+    }
+
+    fn skip_hole(&self, position: u64) -> u64 {
+        rustix::fs::seek(self, SeekFrom::Data(position)).unwrap_or(position)
+    }
+
+    fn path(&self) -> io::Result<PathBuf> {
+        fs::read_link(format!("/proc/self/fd/{}", self.as_raw_fd()))
     }
 }

@@ -1,0 +1,18 @@
+//! A simulated machine: threads and clocks under [`run`], and a [`SimDisk`] that can lose power.
+//!
+//! Nothing outside [`run`] is affected, and no file, variable or signal leads into it.
+
+mod disk;
+mod faults;
+mod file;
+mod folder;
+mod machine;
+mod scheduler;
+
+pub use disk::SimDisk;
+pub use faults::Faults;
+pub use file::SECTOR_BYTES;
+pub(crate) use scheduler::{
+    Spot, is_running, park, perhaps_preempt, spawn, unpark_all, unpark_one, with_world,
+};
+pub use scheduler::{Stalled, run, set_time_of_day};
