@@ -5,11 +5,11 @@
 //! makes damage there rot and not a torn write, and that a newest segment once existed. Any copy
 //! of it, or none, is safe.
 
-use crate::Result;
 use crate::disk::{self, Access};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::segment::{self, LogId};
+use crate::{Damage, Result};
 
 const FILE_NAME: &str = "checkpoint";
 const MAGIC: &[u8; 8] = b"FLUMENCP";
@@ -42,4 +42,11 @@ pub(crate) fn read(folder: &Folder) -> Result<Option<(LogId, Mark)>> {
     Ok(block
         .filter(|(_, words)| words.iter().all(|word| *word <= segment::MAX_NUMBER))
         .map(|(log, [sequence, position, end_offset, _])| (log, Mark { sequence, position, end_offset })))
+}
+
+/// What is wrong with it, if it is there and cannot be used.
+pub(crate) fn damage(folder: &Folder) -> Result<Option<Damage>> {
+    let path = folder.path(FILE_NAME);
+    let is_damaged = folder.disk.stat(&path).is_ok() && read(folder)?.is_none();
+    Ok(is_damaged.then_some(Damage { path, bytes: 0..segment::HEADER_BYTES as u64, offsets: 0..0 }))
 }

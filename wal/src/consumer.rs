@@ -78,7 +78,7 @@ impl Consumer {
                 },
                 Err(Error::Damaged(damage)) => damage,
                 Err(Error::Expired { wanted, oldest }) if wanted < oldest => {
-                    Damage { path: self.folder.dir.clone(), bytes: 0..0, offsets: wanted..oldest }
+                    Damage::gap(self.folder.dir.clone(), 0, wanted..oldest)
                 }
                 Err(error) => return Err(error),
             };

@@ -79,10 +79,21 @@ pub struct Damage {
     pub offsets: Range<u64>,
 }
 
+impl Damage {
+    /// Events that should begin at `position`, and of which no byte is there.
+    pub(crate) fn gap(path: PathBuf, position: u64, offsets: Range<u64>) -> Self {
+        Self { path, bytes: position..position, offsets }
+    }
+}
+
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { path, bytes, offsets } = self;
-        write!(f, "{} is damaged at byte {}: ", path.display(), bytes.start)?;
+        if bytes.is_empty() {
+            write!(f, "{} has a gap at byte {}: ", path.display(), bytes.start)?;
+        } else {
+            write!(f, "{} is damaged in bytes {} to {}: ", path.display(), bytes.start, bytes.end - 1)?;
+        }
         if offsets.is_empty() {
             write!(f, "no events are lost")
         } else {
@@ -92,6 +103,16 @@ impl fmt::Display for Damage {
 }
 
 impl Error {
+    /// Whether the disk, or the user's quota on it, was full.
+    pub fn is_out_of_space(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match self {
+            Self::Io { cause, .. } => matches!(cause.kind(), StorageFull | QuotaExceeded),
+            Self::Failed(cause) => cause.is_out_of_space(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }

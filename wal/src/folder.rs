@@ -1,15 +1,17 @@
 //! A log's folder on its disk.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::disk::{self, Access, Disk, File, Purpose};
+use crate::disk::{self, Access, AlignedBuf, BLOCK_BYTES, Disk, File, Purpose, Space};
 use crate::error::During;
 use crate::segment::{self, LogId, Name};
-use crate::{Result, checkpoint};
+use crate::sync::Mutex;
+use crate::{Error, Result, checkpoint, salvage};
 
 /// Holds copies of torn and damaged bytes. Nothing here is ever deleted.
 const SET_ASIDE_DIR: &str = "damaged";
@@ -18,15 +20,30 @@ const SET_ASIDE_DIR: &str = "damaged";
 pub(crate) struct Folder {
     pub disk: Arc<dyn Disk>,
     pub dir: PathBuf,
+    /// The blocks that have been given up as unreadable, by file and position.
+    pub bad_blocks: Arc<Mutex<BTreeSet<(PathBuf, u64)>>>,
 }
 
 impl Folder {
+    pub(crate) fn new(disk: Arc<dyn Disk>, dir: &Path) -> Self {
+        Self { disk, dir: dir.to_owned(), bad_blocks: Arc::default() }
+    }
+
+    /// Makes the caller the only writer, for as long as it keeps the result.
+    pub(crate) fn lock(&self) -> Result<Box<dyn Any + Send + Sync>> {
+        self.disk.lock(&self.dir).during("lock", &self.dir)?.ok_or_else(|| Error::Locked(self.dir.clone()))
+    }
+
     pub(crate) fn path(&self, name: impl Display) -> PathBuf {
         self.dir.join(name.to_string())
     }
 
     pub(crate) fn sync(&self, purpose: Purpose) -> Result<()> {
         self.disk.sync_dir(&self.dir, purpose).during("sync", &self.dir)
+    }
+
+    pub(crate) fn space(&self) -> Result<Space> {
+        self.disk.space(&self.dir).during("measure", &self.dir)
     }
 
     pub(crate) fn remove(&self, name: impl Display) -> Result<()> {
@@ -76,12 +93,17 @@ impl Folder {
         Ok(files.iter().filter_map(|file| Name::parse(file.to_str()?)).collect())
     }
 
+    /// As many of these bytes as the file has.
+    pub(crate) fn read(&self, path: &Path, bytes: Range<u64>) -> Result<Vec<u8>> {
+        let (skip, len) = (bytes.start as usize % BLOCK_BYTES, (bytes.end - bytes.start) as usize);
+        let (mut file, mut blocks) = (self.disk.open(path).during("open", path)?, AlignedBuf::default());
+        blocks.resize((skip + len).next_multiple_of(BLOCK_BYTES));
+        salvage::read(self, &mut *file, path, &mut blocks, bytes.start - skip as u64)?;
+        Ok(blocks.get(skip..blocks.len().min(skip + len)).unwrap_or_default().to_vec())
+    }
+
     pub(crate) fn read_head(&self, path: &Path) -> Result<Vec<u8>> {
-        let mut head = vec![0; segment::HEADER_BYTES];
-        let read =
-            self.disk.open(path).and_then(|mut file| file.read_at(&mut head, 0)).during("read", path)?;
-        head.truncate(read);
-        Ok(head)
+        self.read(path, 0..segment::HEADER_BYTES as u64)
     }
 
     /// `None` if the header is damaged.
@@ -97,18 +119,21 @@ impl Folder {
                 return Ok(Some(header.log));
             }
         }
-        Ok(checkpoint::read(self)?.map(|(log, _)| log))
+        if let Some((log, _)) = checkpoint::read(self)? {
+            return Ok(Some(log));
+        }
+        let Some(only) = segments.last().map(|name| self.path(name)) else { return Ok(None) };
+        Ok(segment::Header::decode_but_for_a_bit(self.read_head(&only)?, &only).map(|header| header.log))
     }
 
     /// Keeps a durable copy of part of a segment, and returns its path.
     pub(crate) fn set_aside(&self, segment: &Path, bytes: Range<u64>) -> Result<PathBuf> {
-        let mut content = vec![0; (bytes.end - bytes.start) as usize];
-        let read = self.disk.open(segment).and_then(|mut file| file.read_at(&mut content, bytes.start));
-        content.truncate(read.during("read", segment)?);
-
+        let content = self.read(segment, bytes.clone())?;
         let dir = self.path(SET_ASIDE_DIR);
         let name = segment.file_name().unwrap_or_default().display();
-        let copy = dir.join(format!("{name}.{}-{}", bytes.start, bytes.end));
+        // With the checksum in its name, a copy replaces no other but its like.
+        let copy =
+            dir.join(format!("{name}.{}-{}.{:08x}", bytes.start, bytes.end, crc32fast::hash(&content)));
         (self.disk.ensure_dir(&dir, Access::Owner))
             .and_then(|()| disk::replace_file(&*self.disk, &copy, &content, Access::Owner, "kept-copy"))
             .and_then(|()| self.disk.sync_dir(&dir, "kept-name"))

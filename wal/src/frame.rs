@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use crate::events::Index;
 use crate::segment::{LogId, MAX_NUMBER};
 use crate::state::{self, Change, State};
 use crate::{Batch, Error, Result, varint};
@@ -180,4 +181,16 @@ pub(crate) fn replay(kind: Kind, mut payload: &[u8], state: &mut State) -> Optio
         Kind::Packed => return None,
     }
     Some(())
+}
+
+/// Checks the layout of payloads, as a reader and recovery would find it.
+#[derive(Default)]
+pub(crate) struct Checker(Index);
+
+impl Checker {
+    /// `None` if the payload is malformed.
+    pub(crate) fn check(&mut self, label: Label, payload: &[u8]) -> Option<()> {
+        replay(label.kind, payload, &mut State::default())?;
+        if label.count > 0 { self.0.build(payload, label.count as usize) } else { Some(()) }
+    }
 }

@@ -63,7 +63,7 @@ fn look(newest: &mut Option<Box<Scanner>>, known_end: u64, folder: &Folder, log:
         }
     };
     let synced_to = if mark.sequence == name.sequence { mark.position } else { 0 };
-    let ending = walk(&mut scanner, name.first_offset.max(known_end), synced_to, |_, _| {})?;
+    let ending = walk(&mut scanner, name.first_offset.max(known_end), synced_to, |_, _| Ok(true))?;
     if ending.end_offset > known_end.max(mark.end_offset) {
         scanner.sync()?;
     }

@@ -12,8 +12,8 @@ use flumen_host::thread::{self, JoinHandle};
 use crate::checkpoint::{self, Mark};
 use crate::commit::Commit;
 use crate::folder::Folder;
-use crate::pack::{Job, pack};
-use crate::segment::LogId;
+use crate::pack::{OnDamage, pack};
+use crate::segment::{LogId, Name};
 use crate::sync::Mutex;
 use crate::{Error, Options, Result, lock, retention};
 
@@ -49,7 +49,7 @@ pub(crate) struct Janitor {
     /// Sequences of segments that are damaged, and so stay as they are.
     unpackable: HashSet<u64>,
     /// The packing of a delivered segment, on a thread that runs only when a core is idle.
-    leisure: Option<(Job, JoinHandle<Result<Option<u64>>>)>,
+    leisure: Option<(Name, JoinHandle<Result<u64>>)>,
 }
 
 impl Janitor {
@@ -90,8 +90,8 @@ impl Janitor {
     /// Does all that can be done now, without waiting for anything to age.
     pub(crate) fn catch_up(&mut self) -> Result<()> {
         self.enforce_retention()?;
-        while let Some(job) = self.find_job(|_, _| true) {
-            self.pack_now(job)?;
+        while let Some(name) = self.find_due(|_, _| true) {
+            self.pack_now(name)?;
         }
         self.enforce_retention()?;
         self.checkpoint()
@@ -118,8 +118,8 @@ impl Janitor {
 
         self.pack_at_leisure()?;
         let backlog =
-            self.find_job(|is_delivered, sealed_for| !is_delivered && sealed_for >= BACKLOG_PATIENCE);
-        backlog.map(|job| self.pack_now(job)).transpose().map(|packed| packed.is_some())
+            self.find_due(|is_delivered, sealed_for| !is_delivered && sealed_for >= BACKLOG_PATIENCE);
+        backlog.map(|name| self.pack_now(name)).transpose().map(|packed| packed.is_some())
     }
 
     fn enforce_retention(&self) -> Result<()> {
@@ -153,78 +153,74 @@ impl Janitor {
     }
 
     /// The newest sealed, unpacked segment that `is_due`: of a backlog, it will wait the longest.
-    fn find_job(&self, is_due: impl Fn(bool, Duration) -> bool) -> Option<Job> {
+    fn find_due(&self, is_due: impl Fn(bool, Duration) -> bool) -> Option<Name> {
         let synced = lock(&self.commit.synced);
-        let busy = self.leisure.as_ref().map(|(job, _)| job.name);
+        let busy = self.leisure.as_ref().map(|(name, _)| *name);
         synced.segments.iter().enumerate().rev().skip(1).find_map(|(index, segment)| {
-            let job = Job { name: segment.name, end_offset: synced.end_offset_of(index) };
-            let is_open_to_it = !job.name.is_packed
-                && job.end_offset > job.name.first_offset
-                && Some(job.name) != busy
-                && !self.unpackable.contains(&job.name.sequence);
-            (is_open_to_it && is_due(job.end_offset <= synced.low_water, segment.written_at.elapsed()))
-                .then_some(job)
+            let (name, end_offset) = (segment.name, synced.end_offset_of(index));
+            let is_open_to_it = !name.is_packed
+                && end_offset > name.first_offset
+                && Some(name) != busy
+                && !self.unpackable.contains(&name.sequence);
+            (is_open_to_it && is_due(end_offset <= synced.low_water, segment.written_at.elapsed()))
+                .then_some(name)
         })
     }
 
-    fn pack_now(&mut self, job: Job) -> Result<()> {
-        let packed = pack(&self.folder, self.log, job, BACKLOG_DRAFT, &self.signals.is_closing);
-        self.install(job, BACKLOG_DRAFT, packed)
+    fn pack_now(&mut self, name: Name) -> Result<()> {
+        let packed =
+            pack(&self.folder, self.log, name, BACKLOG_DRAFT, OnDamage::Fail, &self.signals.is_closing);
+        self.install(name, BACKLOG_DRAFT, packed)
     }
 
     fn pack_at_leisure(&mut self) -> Result<()> {
-        if let Some((job, thread)) = self.leisure.take_if(|(_, thread)| thread.is_finished()) {
-            self.install(job, RETAINED_DRAFT, thread.join().expect("packing does not panic"))?;
+        if let Some((name, thread)) = self.leisure.take_if(|(_, thread)| thread.is_finished()) {
+            self.install(name, RETAINED_DRAFT, thread.join().expect("packing does not panic"))?;
         }
         let last_sealed =
             lock(&self.commit.synced).segments.iter().rev().nth(1).map(|segment| segment.written_at);
         if self.leisure.is_some() || last_sealed.is_none_or(|sealed_at| sealed_at.elapsed() < CALM) {
             return Ok(());
         }
-        let Some(job) = self.find_job(|is_delivered, _| is_delivered) else { return Ok(()) };
+        let Some(name) = self.find_due(|is_delivered, _| is_delivered) else { return Ok(()) };
         let (folder, log) = (self.folder.clone(), self.log);
         let (commit, signals) = (Arc::clone(&self.commit), Arc::clone(&self.signals));
         let thread = thread::spawn("wal-pack", move || {
             thread::lower_priority();
-            let packed = pack(&folder, log, job, RETAINED_DRAFT, &signals.is_closing);
+            let packed = pack(&folder, log, name, RETAINED_DRAFT, OnDamage::Fail, &signals.is_closing);
             commit.janitor.ring();
             packed
         });
-        self.leisure = thread.ok().map(|thread| (job, thread));
+        self.leisure = thread.ok().map(|thread| (name, thread));
         Ok(())
     }
 
     /// Puts a packed segment in the place of the original, unless retention has removed that.
-    fn install(&mut self, job: Job, draft: &str, packed: Result<Option<u64>>) -> Result<()> {
-        let index =
-            lock(&self.commit.synced).segments.binary_search_by_key(&job.name, |segment| segment.name);
+    fn install(&mut self, name: Name, draft: &str, packed: Result<u64>) -> Result<()> {
+        let index = lock(&self.commit.synced).segments.binary_search_by_key(&name, |segment| segment.name);
         match (packed, index) {
-            (Ok(Some(bytes)), Ok(index)) => {
-                self.folder.publish_draft(draft, job.name.packed(), "packed-name")?;
+            (Ok(bytes), Ok(index)) => {
+                self.folder.publish_draft(draft, name.packed(), "packed-name")?;
                 {
                     let segment = &mut lock(&self.commit.synced).segments[index];
-                    (segment.name, segment.bytes) = (job.name.packed(), bytes);
+                    (segment.name, segment.bytes) = (name.packed(), bytes);
                 }
-                self.folder.remove(job.name)
+                self.folder.remove(name)
             }
             (Err(Error::Damaged(damage)), _) => {
-                tracing::error!(
-                    "{} is damaged at byte {}, and stays uncompressed",
-                    damage.path.display(),
-                    damage.bytes.start
-                );
-                self.unpackable.insert(job.name.sequence);
+                tracing::error!("{damage}; it stays uncompressed until it is repaired");
+                self.unpackable.insert(name.sequence);
                 self.folder.remove(draft)
             }
+            (Err(Error::Closed), _) | (_, Err(_)) => self.folder.remove(draft),
             (Err(error), Ok(_)) => self.folder.remove(draft).and(Err(error)),
-            _ => self.folder.remove(draft),
         }
     }
 
     /// Ends the work in progress, and leaves the mark of a clean shutdown.
     pub(crate) fn finish(&mut self) -> Result<()> {
-        if let Some((job, thread)) = self.leisure.take() {
-            self.install(job, RETAINED_DRAFT, thread.join().expect("packing does not panic"))?;
+        if let Some((name, thread)) = self.leisure.take() {
+            self.install(name, RETAINED_DRAFT, thread.join().expect("packing does not panic"))?;
         }
         self.checkpoint()
     }

@@ -35,6 +35,7 @@
 //! | Keep appends in flight | [`Log::submit`], whose [`Ack`] is also a future |
 //! | Deliver each event once, with competing workers | [`Consumer`] |
 //! | Read by offset or time, also from another process | [`Reader`] |
+//! | Check every byte; take damage out | [`verify()`], [`repair()`] |
 //! | Run on another disk, real or simulated | [`disk::Disk`] |
 //!
 //! The log is one machine's: it does not replicate, and it has one writing process at a time.
@@ -54,18 +55,23 @@ mod horizon;
 mod janitor;
 mod log;
 mod offsets;
+mod opening;
 mod options;
 mod pack;
 mod packed;
 mod reader;
 mod recovery;
+mod repair;
+mod reserve;
 mod retention;
+mod salvage;
 mod scanner;
 mod segment;
 mod state;
 mod sync;
 mod synced;
 mod varint;
+mod verify;
 mod walk;
 mod writer;
 
@@ -82,6 +88,8 @@ pub use offsets::OffsetSet;
 pub use options::Options;
 pub use reader::Reader;
 pub use recovery::{Recovery, Summary};
+pub use repair::{Repair, repair};
 pub use segment::LogId;
 pub use state::{Change, State};
 use sync::lock;
+pub use verify::{Report, verify};

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use flumen_host::thread::{self, JoinHandle};
-use flumen_host::{Instant, random};
 
 use crate::commit::Commit;
 use crate::consumer::Unclaimed;
@@ -15,12 +14,10 @@ use crate::disk::{Access, Disk};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::janitor::{Janitor, Signals};
-use crate::recovery::Survey;
-use crate::segment::{self, LogId};
+use crate::opening::Opening;
+use crate::segment::LogId;
 use crate::sync::Mutex;
-use crate::synced::{Listed, Synced};
-use crate::writer::Writer;
-use crate::{Ack, Batch, Change, Consumer, Error, Options, Reader, Recovery, Result, State, lock};
+use crate::{Ack, Batch, Change, Consumer, Options, Reader, Recovery, Result, State, lock};
 
 /// A log that is open for writing. Share it between threads by reference; they share its syncs.
 ///
@@ -41,50 +38,20 @@ pub struct Log {
 impl Log {
     /// Opens the log in `dir`, creating it if need be, and recovers from any crash.
     pub fn open(dir: &Path, options: Options) -> Result<Self> {
-        let folder = Folder { disk: Arc::clone(&options.disk), dir: dir.to_owned() };
+        let folder = Folder::new(Arc::clone(&options.disk), dir);
         folder.disk.ensure_dir(dir, Access::Owner).during("create", dir)?;
-        let folder_lock =
-            folder.disk.lock(dir).during("lock", dir)?.ok_or_else(|| Error::Locked(dir.to_owned()))?;
-
-        let mut header = segment::Header {
-            log: LogId((u128::from(random()) << 64 | u128::from(random())).to_le_bytes()),
-            epoch: random(),
-            sequence: 1,
-            first_offset: 0,
-            previous_latest_ms: 0,
-        };
-        let (mut recovery, mut state, mut synced) =
-            (Recovery::default(), State::default(), Synced::default());
-        if let Some(survey) = Survey::take(&folder)? {
-            recovery = survey.mend(&folder)?;
-            for &name in &survey.segments {
-                let path = folder.path(name);
-                let bytes = folder.disk.stat(&path).during("measure", &path)?.len;
-                synced.segments.push_back(Listed {
-                    name,
-                    bytes,
-                    latest_ms: None,
-                    written_at: Instant::now(),
-                });
-            }
-            (header.log, header.sequence) = (survey.log, survey.next_sequence);
-            (header.first_offset, header.previous_latest_ms) = (survey.end_offset, survey.latest_ms);
-            state = survey.state;
-        }
-
-        // Each opening begins a segment, so that nothing is ever appended to what a crash left.
-        let unclaimed = Arc::new(Mutex::new(Unclaimed::new(&state.delivery)));
-        synced.cache.claimed_to = state.delivery.low_water();
-        let commit = Arc::new(Commit::new(Writer::new(folder.clone()), header, state, synced, &options));
-        commit.flush()?;
+        let folder_lock = folder.lock()?;
+        let Opening { log: id, recovery, commit } = Opening::recover(&folder, &options)?;
+        let unclaimed = Arc::new(Mutex::new(commit.inspect(|state, _| Unclaimed::new(&state.delivery))));
+        let commit = Arc::new(commit);
 
         let signals = Arc::<Signals>::default();
         let Options { cache_bytes, maintain_in_background: has_janitor, .. } = options;
         let mut janitor =
-            Janitor::new(folder.clone(), header.log, Arc::clone(&commit), options, Arc::clone(&signals));
+            Janitor::new(folder.clone(), id, Arc::clone(&commit), options, Arc::clone(&signals));
         janitor.start()?;
         let mut log = Self {
-            id: header.log,
+            id,
             folder,
             recovery,
             cache_bytes,
@@ -166,7 +133,7 @@ impl Log {
         synced.low_water..synced.mark.end_offset
     }
 
-    /// Whether a batch would be accepted now, rather than refused with [`Error::Full`].
+    /// Whether a batch would be accepted now, rather than refused with [`Error::Full`](crate::Error::Full).
     pub fn has_room(&self) -> bool {
         self.commit.has_room()
     }

@@ -51,6 +51,11 @@ impl Options {
         self.max_bytes.map_or(self.segment_bytes, |max| self.segment_bytes.min(max / 8))
     }
 
+    /// Room for the records of some ten thousand files.
+    pub(crate) fn reserve_bytes(&self, space: Space) -> u64 {
+        self.segment_limit().min(8 * MIB).min(space.total_bytes / 16)
+    }
+
     pub(crate) fn free_floor(&self, space: Space) -> u64 {
         self.min_free_bytes.unwrap_or((space.total_bytes / 20).clamp(500 * MIB, 5 * GIB))
     }

@@ -2,77 +2,110 @@
 //!
 //! Small frames are packed together, or they would not compress.
 
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::disk::AlignedBuf;
+use crate::commit::now_ms;
+use crate::disk::{AlignedBuf, File};
 use crate::error::During;
 use crate::folder::Folder;
-use crate::frame::Payload;
+use crate::frame::{Checker, Label, Payload};
 use crate::group::Group;
 use crate::packed::{Packer, THOROUGH, Unpacked};
 use crate::scanner::Scanner;
-use crate::segment::{LogId, Name};
+use crate::segment::{self, LogId, Name};
+use crate::walk::walk;
 use crate::{Damage, Error, Result};
 
 /// A run ends once it is this large. It is also what one flipped bit can cost.
 const RUN_BYTES: usize = 128 << 10;
 const WRITE_BYTES: usize = 1 << 20;
 
-/// A sealed segment to pack.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Job {
-    pub name: Name,
-    pub end_offset: u64,
+/// What becomes of damaged bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnDamage {
+    /// They are an error, since the segment is their only copy.
+    Fail,
+    LeaveOut,
 }
 
-/// Writes the packed form of a sealed segment to `draft`, synced, and returns its size. Returns
-/// `None` if `cancel` was set meanwhile. A damaged segment is an error: its bytes must be kept.
+/// Writes the packed form of a sealed segment to `draft`, synced, and returns its size. Fails with
+/// [`Error::Closed`] once `cancel` is set.
 pub(crate) fn pack(
     folder: &Folder,
     log: LogId,
-    job: Job,
+    name: Name,
     draft: &str,
+    on_damage: OnDamage,
     cancel: &AtomicBool,
-) -> Result<Option<u64>> {
-    let mut scanner = Scanner::open(folder, log, job.name)?;
-    let damaged = |scanner: &Scanner, bytes, from| {
-        Error::Damaged(Damage { path: scanner.path.clone(), bytes, offsets: from..job.end_offset })
+) -> Result<u64> {
+    let mut scanner = Scanner::open(folder, log, name)?;
+    let Name { sequence, first_offset, .. } = name;
+    let header = match (scanner.segment, on_damage) {
+        (Some(header), _) => header,
+        // A time that is too late only keeps the segment before for longer.
+        (None, OnDamage::LeaveOut) => {
+            segment::Header { log, epoch: 0, sequence, first_offset, previous_latest_ms: now_ms() }
+        }
+        (None, OnDamage::Fail) => {
+            let bytes = 0..segment::HEADER_BYTES as u64;
+            return Err(Error::Damaged(Damage { path: scanner.path, bytes, offsets: 0..0 }));
+        }
     };
-    let header = scanner.segment.ok_or_else(|| damaged(&scanner, 0..0, job.end_offset))?;
-    let (mut file, path) = (folder.create_draft(draft)?, folder.path(draft));
-    let (mut output, mut packer) = (Group::opening(header, AlignedBuf::default()), Packer::default());
-    let mut unpacked = Unpacked::default();
-    loop {
-        let frame = scanner.frame()?;
-        let ends_run = packer.len() >= RUN_BYTES || frame.is_none();
-        if ends_run && let Some((label, payload)) = packer.finish(THOROUGH).during("compress", &path)? {
-            output.push(label, &payload, payload.crc());
-        }
-        let Some(frame) = frame else { break };
-        let payload = scanner.payload(scanner.position, &frame);
-        if unpacked
-            .visit(frame.label, payload, |label, payload| packer.push(label, &Payload::of_bytes(payload)))
-            .is_none()
-        {
-            return Err(damaged(&scanner, scanner.position..scanner.position, frame.label.first_offset));
-        }
-        scanner.position += frame.frame_bytes();
-
+    let (file, path) = (folder.create_draft(draft)?, folder.path(draft));
+    let mut output =
+        Output { file, group: Group::opening(header, AlignedBuf::default()), packer: Packer::default() };
+    let (mut unpacked, mut checker) = (Unpacked::default(), Checker::default());
+    let ending = walk(&mut scanner, first_offset, u64::MAX, |label, payload| {
         if cancel.load(Ordering::Relaxed) {
-            return Ok(None);
+            return Err(Error::Closed);
         }
-        if output.bytes.len() >= WRITE_BYTES {
-            let whole = output.bytes.whole_blocks_len();
-            file.write_at(&output.bytes[..whole], output.block_position).during("write", &path)?;
-            output.bytes.drop_whole_blocks();
-            output.block_position += whole as u64;
+        output.make_way_for(label).during("write", &path)?;
+        let copied = unpacked.visit(label, payload, |label, payload| {
+            checker.check(label, payload).map(|()| output.packer.push(label, &Payload::of_bytes(payload)))
+        });
+        Ok(copied.is_some())
+    })?;
+    // A gap has no bytes to keep, and is as plain to see in the packed form.
+    match ending.damage.into_iter().find(|damage| !damage.bytes.is_empty()) {
+        Some(damage) if on_damage == OnDamage::Fail => Err(Error::Damaged(damage)),
+        _ => output.finish().during("write", &path),
+    }
+}
+
+struct Output {
+    file: Box<dyn File>,
+    group: Group,
+    packer: Packer,
+}
+
+impl Output {
+    /// Ends the run if it is full, or if the next frame does not continue its offsets.
+    fn make_way_for(&mut self, next: Label) -> io::Result<()> {
+        if self.packer.len() >= RUN_BYTES || !self.packer.is_continued_by(next) {
+            self.end_run()?;
         }
+        let Group { bytes, block_position, .. } = &mut self.group;
+        if bytes.len() >= WRITE_BYTES {
+            let whole = bytes.whole_blocks_len();
+            self.file.write_at(&bytes[..whole], *block_position)?;
+            bytes.drop_whole_blocks();
+            *block_position += whole as u64;
+        }
+        Ok(())
     }
-    let end = scanner.position;
-    if scanner.resync()?.is_some() || scanner.position > end || output.end_offset != job.end_offset {
-        return Err(damaged(&scanner, end..scanner.position, output.end_offset));
+
+    fn end_run(&mut self) -> io::Result<()> {
+        if let Some((label, payload)) = self.packer.finish(THOROUGH)? {
+            self.group.push(label, &payload, payload.crc());
+        }
+        Ok(())
     }
-    file.write_at(&output.bytes, output.block_position).during("write", &path)?;
-    file.sync("packed").during("sync", &path)?;
-    Ok(Some(output.end_position()))
+
+    fn finish(mut self) -> io::Result<u64> {
+        self.end_run()?;
+        self.file.write_at(&self.group.bytes, self.group.block_position)?;
+        self.file.sync("packed")?;
+        Ok(self.group.end_position())
+    }
 }

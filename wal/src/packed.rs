@@ -28,6 +28,11 @@ impl Packer {
         self.run.len()
     }
 
+    /// Whether a frame can join the run, whose offsets have no gaps.
+    pub(crate) fn is_continued_by(&self, next: Label) -> bool {
+        self.label.is_none_or(|run| run.offsets().end == next.first_offset)
+    }
+
     pub(crate) fn push(&mut self, label: Label, payload: &Payload<'_>) {
         self.run.push(label.kind as u8);
         self.run.extend(label.count.to_le_bytes());
@@ -95,22 +100,22 @@ impl Unpacked {
             .map(drop)
     }
 
-    /// Visits a frame or, if it is packed, the frames in it. `None` if it is malformed.
+    /// Visits a frame or, if it is packed, the frames in it. `None` if it is malformed, or `visit`
+    /// says that one of them is.
     pub(crate) fn visit(
         &mut self,
         label: Label,
         payload: &[u8],
-        mut visit: impl FnMut(Label, &[u8]),
+        mut visit: impl FnMut(Label, &[u8]) -> Option<()>,
     ) -> Option<()> {
         if label.kind != Kind::Packed {
-            visit(label, payload);
-            return Some(());
+            return visit(label, payload);
         }
         self.load(label, payload)?;
         while let Some((inner, bytes)) = self.next() {
-            visit(inner, self.payload(bytes));
+            visit(inner, self.payload(bytes))?;
         }
-        (self.position == self.bytes.len()).then_some(())
+        (self.position == self.bytes.len() && self.next_offset == label.offsets().end).then_some(())
     }
 
     pub(crate) fn clear(&mut self) {

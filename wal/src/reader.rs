@@ -51,7 +51,7 @@ impl Place {
 impl Reader {
     /// Opens the log in `dir` at its oldest event. Another process may be writing it.
     pub fn open(dir: &Path, disk: Arc<dyn Disk>) -> Result<Self> {
-        let folder = Folder { disk, dir: dir.to_owned() };
+        let folder = Folder::new(disk, dir);
         let segments = folder.segments()?;
         let (Some(oldest), Some(log)) = (segments.first(), folder.identify(&segments)?) else {
             return Err(Error::NotALog(folder.dir));

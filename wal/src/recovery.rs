@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::checkpoint::{self, Mark};
-use crate::disk::{AlignedBuf, BLOCK_BYTES, Disk};
+use crate::disk::{AlignedBuf, BLOCK_BYTES, Disk, File};
 use crate::error::During;
 use crate::folder::Folder;
-use crate::frame;
+use crate::frame::{self, Kind, Label};
 use crate::offsets::Delivery;
 use crate::packed::Unpacked;
 use crate::scanner::Scanner;
@@ -42,8 +42,7 @@ pub struct Summary {
 impl Summary {
     /// Looks at the log in `dir` without changing it. Another process may be writing it.
     pub fn of(dir: &Path, disk: Arc<dyn Disk>) -> Result<Self> {
-        let survey = Survey::take(&Folder { disk, dir: dir.to_owned() })?;
-        let Survey { log, end_offset, state, .. } = survey.ok_or_else(|| Error::NotALog(dir.to_owned()))?;
+        let Survey { log, end_offset, state, .. } = Survey::of_existing(&Folder::new(disk, dir))?;
         Ok(Self { id: log, backlog: end_offset.saturating_sub(state.delivery.count()) })
     }
 }
@@ -53,10 +52,10 @@ pub(crate) struct Survey {
     pub segments: Vec<Name>,
     pub state: State,
     pub end_offset: u64,
-    pub next_sequence: u64,
     /// The latest append time in the newest segment.
     pub latest_ms: i64,
     newest: Name,
+    mark: Mark,
     /// How that segment ends, with the damage in all that was read.
     ending: Ending,
 }
@@ -70,42 +69,56 @@ impl Survey {
         let log = folder.identify(&segments)?.ok_or_else(|| Error::NotALog(folder.dir.clone()))?;
         let mark = Mark::proven_by(checkpoint, log);
 
+        let (state, ending) = Default::default();
+        let mut survey = Self { log, segments, state, end_offset: 0, latest_ms: 0, newest, mark, ending };
+        survey.replay(folder)?;
+        Ok(Some(survey))
+    }
+
+    /// Of a log that another process may be writing, and so packing and removing segments of.
+    pub(crate) fn of_existing(folder: &Folder) -> Result<Self> {
+        let survey = match Self::take(folder) {
+            Err(error) if error.is_not_found() => Self::take(folder),
+            survey => survey,
+        };
+        survey?.ok_or_else(|| Error::NotALog(folder.dir.clone()))
+    }
+
+    fn replay(&mut self, folder: &Folder) -> Result<()> {
         let mut state = State::default();
-        state.delivery = Delivery::up_to(segments[0].first_offset);
-        let (mut ending, mut latest_ms, mut damage) = (Ending::default(), 0, Vec::new());
-        let mut unpacked = Unpacked::default();
-        for &name in &segments[newest_snapshot(folder, log, &segments)?..] {
-            let synced_to = match name.sequence {
-                _ if name != newest || name.is_packed => u64::MAX,
-                sequence if sequence < mark.sequence => u64::MAX,
-                sequence if sequence == mark.sequence => mark.position,
-                _ => 0,
-            };
-            latest_ms = 0;
-            ending = walk(
-                &mut Scanner::open(folder, log, name)?,
-                name.first_offset,
-                synced_to,
-                |label, payload| {
-                    // A payload that has the right checksum and the wrong layout changes nothing.
-                    unpacked.visit(label, payload, |label, payload| {
-                        frame::replay(label.kind, payload, &mut state);
-                    });
-                    latest_ms = latest_ms.max(if label.count > 0 { label.time_ms } else { 0 });
-                },
-            )?;
-            damage.append(&mut ending.damage);
+        state.delivery = Delivery::up_to(self.segments[0].first_offset);
+        let (mut unpacked, mut damage) = (Unpacked::default(), Vec::new());
+        for &name in &self.segments[newest_snapshot(folder, self.log, &self.segments)?..] {
+            let (mut scanner, mut latest_ms) = (Scanner::open(folder, self.log, name)?, 0);
+            damage.append(&mut self.ending.damage);
+            self.ending = walk(&mut scanner, name.first_offset, self.synced_to(name), |label, payload| {
+                latest_ms = latest_ms.max(if label.count > 0 { label.time_ms } else { 0 });
+                let replay = |label: Label, payload: &[u8]| frame::replay(label.kind, payload, &mut state);
+                Ok(unpacked.visit(label, payload, replay).is_some())
+            })?;
+            self.latest_ms = latest_ms;
         }
         // Offsets that were acknowledged are not handed out again, even if their bytes are gone.
-        if mark.end_offset > ending.end_offset {
-            let (bytes, offsets) = (ending.position..ending.position, ending.end_offset..mark.end_offset);
-            damage.push(Damage { path: folder.path(newest), bytes, offsets });
+        self.ending.expect_offsets_to(self.mark.end_offset, &folder.path(self.newest));
+        self.ending.damage.splice(..0, damage);
+        self.end_offset = self.ending.end_offset;
+        state.delivery.clip(self.end_offset);
+        self.state = state;
+        Ok(())
+    }
+
+    /// How far a segment is known to have been synced, without reading it.
+    pub(crate) fn synced_to(&self, name: Name) -> u64 {
+        match name.sequence {
+            _ if name != self.newest || name.is_packed => u64::MAX,
+            sequence if sequence < self.mark.sequence => u64::MAX,
+            sequence if sequence == self.mark.sequence => self.mark.position,
+            _ => 0,
         }
-        let end_offset = ending.end_offset.max(mark.end_offset);
-        state.delivery.clip(end_offset);
-        let next_sequence = newest.sequence.max(mark.sequence) + 1;
-        ending.damage = damage;
-        Ok(Some(Self { log, segments, state, end_offset, next_sequence, latest_ms, newest, ending }))
+    }
+
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.newest.sequence.max(self.mark.sequence) + 1
     }
 
     /// Cuts a torn tail, and makes what is left durable.
@@ -119,7 +132,7 @@ impl Survey {
                 // The copy is for the curious. A full disk must not keep the log from opening.
                 recovery.torn_copy = folder.set_aside(&path, *position..*torn_to).ok();
             }
-            rewrite_tail(folder, &path, *unproven_from, *position).during("mend", &path)?;
+            rewrite_tail(folder, &path, *unproven_from, *position)?;
         }
         // A kill can come between a rename and its sync. Only then may a packed twin replace anything.
         folder.sync("recovered-names")?;
@@ -133,7 +146,15 @@ impl Survey {
 /// The index of the newest segment whose snapshot is whole, or else of the oldest.
 fn newest_snapshot(folder: &Folder, log: LogId, segments: &[Name]) -> Result<usize> {
     for (index, name) in segments.iter().enumerate().rev() {
-        if Scanner::open(folder, log, *name)?.frame()?.is_some() {
+        let mut scanner = Scanner::open(folder, log, *name)?;
+        let Some(header) = scanner.frame()? else { continue };
+        // A repaired segment may have lost its snapshot, and begin with a whole frame all the same.
+        let mut first = None;
+        Unpacked::default().visit(header.label, scanner.payload(scanner.position, &header), |label, _| {
+            first = Some(label.kind);
+            None
+        });
+        if first == Some(Kind::Snapshot) {
             return Ok(index);
         }
     }
@@ -142,15 +163,14 @@ fn newest_snapshot(folder: &Folder, log: LogId, segments: &[Name]) -> Result<usi
 
 /// Writes the last group again before syncing it: after a failed sync the page cache can hold
 /// bytes that the device lacks, and that no later sync would write.
-fn rewrite_tail(folder: &Folder, path: &Path, from: u64, end: u64) -> std::io::Result<()> {
-    let mut file = folder.disk.edit(path)?;
-    let start = from - from % BLOCK_BYTES as u64;
-    let mut tail = AlignedBuf::default();
-    tail.resize(((end - start) as usize).next_multiple_of(BLOCK_BYTES));
-    let read = file.read_at(&mut tail, start)?;
-    tail.resize(read.min((end - start) as usize));
+fn rewrite_tail(folder: &Folder, path: &Path, from: u64, end: u64) -> Result<()> {
+    let (start, mut tail) = (from - from % BLOCK_BYTES as u64, AlignedBuf::default());
+    tail.extend(&folder.read(path, start..end)?);
     let blocks = tail.padded();
-    file.write_at(blocks, start)?;
-    file.truncate(start + blocks.len() as u64)?;
-    file.sync("recovered-tail")
+    let rewrite = |mut file: Box<dyn File>| {
+        file.write_at(blocks, start)?;
+        file.truncate(start + blocks.len() as u64)?;
+        file.sync("recovered-tail")
+    };
+    folder.disk.edit(path).and_then(rewrite).during("mend", path)
 }

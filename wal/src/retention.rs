@@ -6,10 +6,9 @@
 
 use crate::commit::{Commit, now_ms};
 use crate::disk::Space;
-use crate::error::During;
 use crate::folder::Folder;
 use crate::synced::Listed;
-use crate::{Options, Result, lock};
+use crate::{Options, Result, lock, reserve};
 
 /// The bytes that the log takes, and could take.
 struct Usage {
@@ -21,9 +20,11 @@ struct Usage {
 
 impl Usage {
     fn measure(folder: &Folder, commit: &Commit, options: &Options) -> Result<Self> {
-        let space = folder.disk.space(&folder.dir).during("measure", &folder.dir)?;
+        let has_reserve = provide_reserve(folder, commit, options)?;
+        let space = folder.space()?;
         let (used, retained) = lock(&commit.synced).used_and_retained_bytes();
-        let on_disk = space.free_bytes.saturating_sub(options.free_floor(space));
+        let on_disk =
+            if has_reserve { space.free_bytes.saturating_sub(options.free_floor(space)) } else { 0 };
         let room = options.max_bytes.map_or(on_disk, |max| on_disk.min(max.saturating_sub(used)));
         Ok(Self { space, used, retained, room })
     }
@@ -32,6 +33,21 @@ impl Usage {
     fn is_short(&self, options: &Options) -> bool {
         self.room < 2 * options.segment_limit()
     }
+}
+
+/// Returns `false` if there is no reserve for lack of space.
+fn provide_reserve(folder: &Folder, commit: &Commit, options: &Options) -> Result<bool> {
+    let space = folder.space()?;
+    let (head, room) = (commit.head_bytes(), options.reserve_bytes(space));
+    if reserve::bytes(folder) >= head + room / 2 {
+        return Ok(true);
+    }
+    // It must not take the very space that the active segment is about to need.
+    if space.free_bytes < 2 * (head + room) {
+        return Ok(false);
+    }
+    // Any other failure, such as a limit on the size of files, is no reason to refuse events.
+    Ok(!reserve::create(folder, head + room).is_err_and(|error| error.is_out_of_space()))
 }
 
 /// Removes what should go, and lets intake use the room that is left. Returns the fill: the

@@ -12,14 +12,11 @@ use crate::folder::Folder;
 use crate::frame::{self, Header, Salt};
 use crate::group::Group;
 use crate::segment::{self, LogId, Name};
-use crate::{Result, lock};
+use crate::{Result, lock, salvage};
 
 /// Reads grow from the first size to the second while they are sequential.
 const MIN_READ_BYTES: usize = 16 << 10;
 const MAX_READ_BYTES: usize = 2 << 20;
-
-/// A read error may pass, so it takes this many to believe one.
-const READ_ATTEMPTS: usize = 3;
 
 pub(crate) struct Scanner {
     pub name: Name,
@@ -28,6 +25,7 @@ pub(crate) struct Scanner {
     pub segment: Option<segment::Header>,
     /// Where the next frame should begin.
     pub position: u64,
+    folder: Folder,
     file: Box<dyn File>,
     salt: Salt,
     /// The writer's cache, when the reader is in its process.
@@ -44,6 +42,7 @@ impl Scanner {
         let path = folder.path(name);
         let mut scanner = Self {
             name,
+            folder: folder.clone(),
             file: folder.disk.open(&path).during("open", &path)?,
             path,
             segment: None,
@@ -56,7 +55,9 @@ impl Scanner {
             read_bytes: MIN_READ_BYTES,
         };
         scanner.load(0, segment::HEADER_BYTES)?;
-        scanner.segment = segment::Header::decode(scanner.view(0), &scanner.path)?;
+        let header = segment::Header::decode(scanner.view(0), &scanner.path)?;
+        scanner.segment =
+            header.filter(|header| header.log == log && header.name().packed() == name.packed());
         Ok(scanner)
     }
 
@@ -167,12 +168,6 @@ impl Scanner {
         self.buffer.resize(0);
         self.buffer.resize(wanted.next_multiple_of(BLOCK_BYTES));
         self.buffer_position = start;
-
-        let mut read = self.file.read_at(&mut self.buffer, start);
-        for _ in 1..READ_ATTEMPTS {
-            read = read.or_else(|_| self.file.read_at(&mut self.buffer, start));
-        }
-        self.buffer.resize(*read.as_ref().unwrap_or(&0));
-        read.map(drop).during("read", &self.path)
+        salvage::read(&self.folder, &mut *self.file, &self.path, &mut self.buffer, start)
     }
 }

@@ -87,6 +87,15 @@ impl Header {
             Self { log, epoch, sequence, first_offset, previous_latest_ms: latest as i64 }
         }))
     }
+
+    /// Undoes one flipped bit. Without the log's identity, no frame of it could be checked.
+    pub(crate) fn decode_but_for_a_bit(bytes: Vec<u8>, path: &Path) -> Option<Self> {
+        (0..8 * bytes.len()).find_map(|bit| {
+            let mut mended = bytes.clone();
+            mended[bit / 8] ^= 1 << (bit % 8);
+            Self::decode(&mended, path).ok()?
+        })
+    }
 }
 
 pub(crate) fn encode_block(magic: &[u8; 8], log: LogId, words: [u64; 4]) -> [u8; HEADER_BYTES] {

@@ -10,6 +10,8 @@
 //! | It is the snapshot, which is synced before the segment is named | Rot |
 //! | None | The end of the log. What follows is torn |
 
+use std::path::Path;
+
 use crate::frame::Label;
 use crate::scanner::Scanner;
 use crate::{Damage, Result, segment};
@@ -27,23 +29,46 @@ pub(crate) struct Ending {
     pub damage: Vec<Damage>,
 }
 
+impl Ending {
+    /// Counts as lost the offsets that are known to have followed, up to `end_offset`.
+    pub(crate) fn expect_offsets_to(&mut self, end_offset: u64, path: &Path) {
+        if self.end_offset < end_offset {
+            match self.damage.last_mut().filter(|last| last.path == path && last.bytes.end == self.position) {
+                Some(last) => last.offsets.end = end_offset,
+                None => {
+                    self.damage.push(Damage::gap(path.into(), self.position, self.end_offset..end_offset))
+                }
+            }
+            self.end_offset = end_offset;
+        }
+    }
+}
+
 /// Visits each whole frame from the scanner's position, where offset `first_offset` begins. The
-/// bytes before `synced_to` are known to have been synced.
+/// bytes before `synced_to` are known to have been synced. `visit` says whether the payload
+/// is well formed.
 pub(crate) fn walk(
     scanner: &mut Scanner,
     first_offset: u64,
     synced_to: u64,
-    mut visit: impl FnMut(Label, &[u8]),
+    mut visit: impl FnMut(Label, &[u8]) -> Result<bool>,
 ) -> Result<Ending> {
     let mut ending = Ending { end_offset: first_offset, ..Ending::default() };
     let mut synced_to = synced_to.max(segment::HEADER_BYTES as u64 + 1);
     loop {
         let position = scanner.position;
         if let Some(header) = scanner.frame()? {
-            visit(header.label, scanner.payload(position, &header));
+            ending.position = position;
+            ending.expect_offsets_to(header.label.first_offset, &scanner.path);
             scanner.position += header.frame_bytes();
+            if !visit(header.label, scanner.payload(position, &header))? {
+                let (bytes, offsets) = (position..scanner.position, header.label.offsets());
+                ending.damage.push(Damage { path: scanner.path.clone(), bytes, offsets });
+            }
             ending.end_offset = header.label.offsets().end;
-            ending.unproven_from = position.saturating_sub(header.unsynced_bytes.into());
+            // Damage was synced, and must not be written over.
+            let damage_end = ending.damage.last().map_or(0, |last| last.bytes.end);
+            ending.unproven_from = position.saturating_sub(header.unsynced_bytes.into()).max(damage_end);
             continue;
         }
         if position >= synced_to {

@@ -7,11 +7,11 @@
 
 use std::path::PathBuf;
 
-use crate::Result;
-use crate::disk::{AlignedBuf, BLOCK_BYTES, File};
+use crate::disk::{AlignedBuf, BLOCK_BYTES, File, Purpose};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::group::Group;
+use crate::{Result, reserve};
 
 const DRAFT_NAME: &str = "segment.tmp";
 
@@ -36,6 +36,27 @@ struct Active {
     filled_bytes: u64,
 }
 
+impl Active {
+    fn write(&mut self, group: &mut Group) -> Result<()> {
+        let blocks = group.bytes.padded();
+        self.used_bytes = group.block_position + blocks.len() as u64;
+        self.file.write_at(blocks, group.block_position).during("write", &self.path)
+    }
+
+    /// Only an optimisation, so it neither fails the group nor keeps the last of a full disk.
+    fn fill(&mut self, zeros: &[u8]) {
+        if self.file.write_at(zeros, self.used_bytes).is_ok() {
+            self.filled_bytes = self.used_bytes + zeros.len() as u64;
+        } else {
+            let _ = self.file.truncate(self.used_bytes);
+        }
+    }
+
+    fn sync(&mut self, purpose: Purpose) -> Result<()> {
+        self.file.sync(purpose).during("sync", &self.path)
+    }
+}
+
 impl Writer {
     pub(crate) fn new(folder: Folder) -> Self {
         Self { folder, active: None, zeros: AlignedBuf::default() }
@@ -44,33 +65,36 @@ impl Writer {
     /// `is_awaited` says whether a caller is waiting for this very sync.
     pub(crate) fn commit(&mut self, group: &mut Group, is_awaited: bool) -> Result<()> {
         if group.opens_segment() {
-            self.seal();
-            let (file, path) =
-                (self.folder.create_draft(DRAFT_NAME)?, self.folder.path(group.segment.name()));
-            self.active = Some(Active { file, path, used_bytes: 0, filled_bytes: 0 });
+            return self.open_segment(group);
         }
-        let Active { file, path, used_bytes, filled_bytes } =
-            self.active.as_mut().expect("the first group opens a segment");
-
-        let blocks = group.bytes.padded();
-        file.write_at(blocks, group.block_position).during("write", path)?;
-        *used_bytes = group.block_position + blocks.len() as u64;
-
-        let is_worth_filling = is_awaited && group.own_bytes() < SMALL_GROUP_BYTES && !group.opens_segment();
-        if is_worth_filling && *used_bytes > *filled_bytes {
-            let fill = (*used_bytes).clamp(16 * BLOCK_BYTES as u64, MAX_FILL_BYTES);
+        let active = self.active.as_mut().expect("the first group opens a segment");
+        active.write(group)?;
+        if is_awaited && group.own_bytes() < SMALL_GROUP_BYTES && active.used_bytes > active.filled_bytes {
+            let fill = active.used_bytes.clamp(16 * BLOCK_BYTES as u64, MAX_FILL_BYTES);
             self.zeros.resize(fill as usize);
-            // Only an optimisation, so a full disk must not fail the group over it.
-            if file.write_at(&self.zeros, *used_bytes).is_ok() {
-                *filled_bytes = *used_bytes + fill;
-            }
+            active.fill(&self.zeros);
         }
+        active.sync("group")
+    }
 
-        file.sync(if group.opens_segment() { "segment-head" } else { "group" }).during("sync", path)?;
-        if group.opens_segment() {
-            self.folder.publish_draft(DRAFT_NAME, group.segment.name(), "segment-name")?;
-        }
-        Ok(())
+    fn open_segment(&mut self, group: &mut Group) -> Result<()> {
+        self.seal();
+        let (folder, name) = (&self.folder, group.segment.name());
+        let mut begin = |file, filled_bytes| {
+            let mut active = Active { file, path: folder.path(name), used_bytes: 0, filled_bytes };
+            active.write(group)?;
+            active.sync("segment-head").map(|()| active)
+        };
+        let reserve_bytes = reserve::bytes(folder);
+        let has_space = folder.space()?.free_bytes >= reserve_bytes;
+        // A quota does not show in the free space. Nothing relies on a draft, so it can be begun again.
+        let active = match has_space.then(|| begin(folder.create_draft(DRAFT_NAME)?, 0)) {
+            Some(Ok(active)) => active,
+            Some(Err(error)) if reserve_bytes == 0 || !error.is_out_of_space() => return Err(error),
+            _ => begin(reserve::take(folder, DRAFT_NAME)?, reserve_bytes)?,
+        };
+        self.active = Some(active);
+        folder.publish_draft(DRAFT_NAME, name, "segment-name")
     }
 
     /// Gives back the zeros. Readers accept them, so this needs no sync and may fail.

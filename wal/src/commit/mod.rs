@@ -10,11 +10,14 @@
 //! - A failed write or sync is final: the kernel may have dropped the pages, and a retry could
 //!   report success for data that is gone.
 
+mod ack;
+#[cfg(test)]
+mod schedules;
+
 use std::mem;
 use std::ops::Range;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 
 use crate::disk::AlignedBuf;
 use crate::frame::{self, Kind, Label, Payload};
@@ -25,9 +28,10 @@ use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::synced::Synced;
 use crate::writer::Writer;
 use crate::{Batch, Bell, Error, Options, Result, lock, segment};
+pub use ack::Ack;
 
-/// Batches wait for the next group once the open one is this large.
-const MAX_GROUP_BYTES: u64 = 4 << 20;
+/// Batches wait for the next group once the open one is this large. Unit tests fill thousands.
+const MAX_GROUP_BYTES: u64 = if cfg!(test) { 256 } else { 4 << 20 };
 
 /// A smaller group waits for the callers that the last sync released, which are runnable and
 /// likely to append again. Otherwise they split into two camps that each pay for a sync.
@@ -58,6 +62,8 @@ struct Queue {
     state: State,
     /// The size at which the active segment is sealed.
     seal_at: u64,
+    /// The size of its header and snapshot.
+    head_bytes: u64,
     /// Bytes of events that may still be taken before maintenance has to find more room.
     allowance: u64,
     /// Absent while a group is being written.
@@ -117,6 +123,7 @@ impl Commit {
         let segment_limit = options.segment_limit();
         let (open, seal_at) = open_segment(header, &state, AlignedBuf::default(), segment_limit);
         let queue = Queue {
+            head_bytes: open.end_position(),
             open,
             open_number: 0,
             synced_to: 0,
@@ -301,7 +308,7 @@ impl Commit {
                 ..queue.open.segment
             };
             let (group, seal_at) = open_segment(header, &queue.state, bytes, self.segment_limit);
-            queue.seal_at = seal_at;
+            (queue.seal_at, queue.head_bytes) = (seal_at, group.end_position());
             group
         };
         queue.open_number += 1;
@@ -342,7 +349,8 @@ impl Commit {
 
     pub(crate) fn close(&self) -> Result<()> {
         let flushed = self.flush();
-        if let Some(mut writer) = self.stop(lock(&self.queue), Error::Closed).writer.take() {
+        let writer = self.stop(lock(&self.queue), Error::Closed).writer.take();
+        if let Some(mut writer) = writer {
             writer.seal();
         }
         flushed
@@ -361,6 +369,11 @@ impl Commit {
         queue.allowance = bytes.saturating_sub(queue.open.own_bytes());
     }
 
+    /// About what the next segment will need before its first frame.
+    pub(crate) fn head_bytes(&self) -> u64 {
+        lock(&self.queue).head_bytes
+    }
+
     /// Gives back the memory of the open group, if it is empty.
     pub(crate) fn shrink(&self) {
         let mut queue = lock(&self.queue);
@@ -373,39 +386,5 @@ impl Commit {
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&State, u64) -> T) -> T {
         let queue = lock(&self.queue);
         look(&queue.state, queue.open.end_offset)
-    }
-}
-
-/// The promise that a submitted frame will be durable. Block on it with [`Ack::wait`], or await it.
-///
-/// Frames become durable in the order of their submission, whether anyone waits or not.
-#[derive(Clone)]
-#[must_use = "a frame is not durable until its acknowledgement says so"]
-pub struct Ack {
-    commit: Arc<Commit>,
-    number: u64,
-    offsets: Range<u64>,
-}
-
-impl Ack {
-    /// Blocks until the frame is durable, and returns the offsets of its events.
-    pub fn wait(self) -> Result<Range<u64>> {
-        self.commit.wait(lock(&self.commit.queue), self.number).map(|()| self.offsets)
-    }
-}
-
-impl Future for Ack {
-    type Output = Result<Range<u64>>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut queue = lock(&self.commit.queue);
-        if queue.synced_to > self.number {
-            return Poll::Ready(Ok(self.offsets.clone()));
-        }
-        queue.check()?;
-        if !queue.wakers.last().is_some_and(|last| last.will_wake(context.waker())) {
-            queue.wakers.push(context.waker().clone());
-        }
-        Poll::Pending
     }
 }

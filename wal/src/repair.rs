@@ -1,0 +1,80 @@
+//! Takes the damage out of a log, and keeps its bytes.
+//!
+//! The log works without this: readers report damage and go on. But a damaged segment stays
+//! uncompressed and fails every check until retention removes it. Each step here can be repeated,
+//! so a repair that is interrupted is simply run again.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::disk::Disk;
+use crate::error::During;
+use crate::folder::Folder;
+use crate::opening::Opening;
+use crate::pack::{OnDamage, pack};
+use crate::segment::Name;
+use crate::verify::{self, GAPS_KEY, Report};
+use crate::{Batch, Change, Options, Result, checkpoint, lock};
+
+const DRAFT_NAME: &str = "repair.tmp";
+
+/// What [`repair`] did.
+#[derive(Debug, Clone)]
+pub struct Repair {
+    /// The log as it was found.
+    pub found: Report,
+    /// A whole copy of each file that was changed, as it was.
+    pub copies: Vec<PathBuf>,
+}
+
+/// Rewrites the damaged files of the log in `dir` with what is whole in them. Offsets stay as they
+/// are, and readers still report the lost ones. No other process may be writing the log.
+pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -> Result<Repair> {
+    let folder = Folder::new(disk, dir);
+    let _lock = folder.lock()?;
+    let found = verify::check(&folder, progress)?;
+    if found.damage.is_empty() {
+        return Ok(Repair { found, copies: Vec::new() });
+    }
+    let spoilt = found.damage.iter().filter(|damage| !damage.bytes.is_empty());
+    let spoilt: BTreeSet<_> = spoilt.map(|damage| &damage.path).collect();
+    let changed: BTreeSet<_> =
+        spoilt.iter().copied().chain(found.unfinished.iter().map(|end| &end.path)).collect();
+    let copy =
+        |path: &PathBuf| folder.set_aside(path, 0..folder.disk.stat(path).during("measure", path)?.len);
+    let copies = changed.into_iter().map(copy).collect::<Result<_>>()?;
+
+    // Two new segments carry the state, whatever has become of the older snapshots.
+    let Opening { log, commit, .. } = Opening::recover(&folder, &Options::default())?;
+    commit.append(&Batch::new(), &[Change::put(GAPS_KEY, &all_gaps(&found))])?;
+    commit.seal()?;
+    commit.close()?;
+    checkpoint::write(&folder, log, lock(&commit.synced).mark)?;
+
+    for name in spoilt.iter().filter_map(|path| Name::parse(path.file_name()?.to_str()?)) {
+        pack(&folder, log, name, DRAFT_NAME, OnDamage::LeaveOut, &AtomicBool::new(false))?;
+        folder.publish_draft(DRAFT_NAME, name.packed(), "repaired-name")?;
+        if !name.is_packed {
+            folder.remove(name)?;
+        }
+    }
+    Ok(Repair { found, copies })
+}
+
+/// The old gaps and the new ones, joined where they touch.
+fn all_gaps(found: &Report) -> Vec<Range<u64>> {
+    let lost = found.damage.iter().map(|damage| &damage.offsets).filter(|offsets| !offsets.is_empty());
+    let mut gaps: Vec<_> = lost.chain(&found.gaps).cloned().collect();
+    gaps.sort_by_key(|gap| gap.start);
+    gaps.dedup_by(|next, gap| {
+        let touches = next.start <= gap.end;
+        if touches {
+            gap.end = gap.end.max(next.end);
+        }
+        touches
+    });
+    gaps
+}
