@@ -6,6 +6,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::crash_test;
+use crate::tools::LogOptions;
+
 /// Java's system properties, from `-Dname=value`.
 pub(crate) type SystemProperties = HashMap<String, String>;
 
@@ -30,7 +33,7 @@ pub(crate) struct Launcher {
     /// The folder with flume-env.sh and Hadoop's XML files
     #[arg(short, long, global = true, value_name = "DIR", overrides_with = "conf")]
     pub conf: Option<PathBuf>,
-    /// Checks the configuration and starts nothing
+    /// Starts nothing and changes nothing: agent only checks, and repair only reports
     #[arg(short, long, global = true)]
     pub dryrun: bool,
     #[arg(short = 'C', long, global = true, hide = true)]
@@ -55,11 +58,25 @@ pub(crate) enum Command {
         #[command(flatten)]
         options: AgentOptions,
     },
+    /// Appends the lines of standard input to a log; exit 0 means that they are durable
+    Append(LogOptions),
+    /// Checks every byte of a log, and exits with 1 if any is damaged
+    Verify(LogOptions),
+    /// Takes the damage out of a log, and keeps its bytes aside
+    Repair {
+        #[command(flatten)]
+        options: LogOptions,
+        /// Says what would be done, and changes nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Crashes agents of its own, real or simulated, and counts the lines lost, repeated and torn
+    CrashTest(crash_test::Options),
     /// Prints the version
     Version,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(crate) struct AgentOptions {
     /// The agent to run; may be left out if the file has only one
     #[arg(short, long, value_name = "AGENT")]
@@ -86,6 +103,12 @@ pub(crate) struct AgentOptions {
     zookeeper_path: Option<String>,
     #[arg(short = 'a', long, aliases = ["conf-provider", "conf-user", "conf-password"], hide = true, value_parser = no_remote_configuration)]
     auth_provider: Option<String>,
+}
+
+impl AgentOptions {
+    pub(crate) fn of(conf_file: Vec<PathBuf>, name: Option<String>, data_dir: Option<PathBuf>) -> Self {
+        Self { name, conf_file, data_dir, ..Self::default() }
+    }
 }
 
 fn no_remote_configuration(_: &str) -> Result<String, &'static str> {

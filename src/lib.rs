@@ -5,21 +5,26 @@ pub mod config;
 mod agent;
 mod channel;
 mod cli;
+mod crash_test;
 mod launcher;
 mod memory;
 mod plan;
+mod progress;
 mod reference;
+mod tools;
+mod words;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use flumen_component::Printable;
+use flumen_component::{Printable, Problem, Severity};
 use flumen_ingest::Misconfigured;
 
 use cli::{Cli, Command};
 use plan::{Invalid, Setup};
 pub use reference::reference;
+use words::print;
 
 /// Runs the command line. Exits with 1 for a failure at run time, and 2 for bad usage or configuration.
 pub fn main() -> ExitCode {
@@ -31,27 +36,39 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let (Cli { launcher, command }, properties) = Cli::from_env();
-    let (options, drains) = match command {
-        Command::Version => return print(&format!("Flumen {}\n", env!("CARGO_PKG_VERSION"))),
-        Command::Agent { options, drain } => (options, Some(drain).filter(|_| !launcher.dryrun)),
-        Command::Check { options } => (options, None),
+    let load = |options| {
+        let properties = launcher::apply_flume_env(launcher.conf.as_deref(), properties)?;
+        Ok(Setup::load(options, launcher.conf.clone(), &properties)?)
     };
-    let properties = launcher::apply_flume_env(launcher.conf.as_deref(), properties)?;
-    let setup = Setup::load(options, launcher.conf, &properties)?;
-    let plan = setup.plan(|problem| drop(writeln!(io::stderr(), "{problem}")))?;
-    let Some(drains) = drains else { return print(&plan.to_string()) };
-
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
-    match agent::run(&setup, plan, drains)? {
-        Some(summary) => print(&format!("{summary}\n")),
-        None => Ok(()),
+    match command {
+        Command::Version => print(format_args!("Flumen {}\n", env!("CARGO_PKG_VERSION"))),
+        Command::Agent { options, drain } if !launcher.dryrun => {
+            let setup = load(options)?;
+            agent::serve(setup.plan(show)?, &|| Ok(setup.plan(|_| {})?), drain)
+        }
+        Command::Agent { options, .. } | Command::Check { options } => print(load(options)?.plan(show)?),
+        Command::Verify(options) => tools::verify(options.targets(load)?),
+        Command::Repair { options, dry_run } => {
+            tools::repair(options.targets(load)?, dry_run || launcher.dryrun)
+        }
+        Command::Append(_) | Command::CrashTest(_) if launcher.dryrun => {
+            Err(Invalid("this command has no dry run".into()).into())
+        }
+        Command::Append(options) => tools::append(options.targets(load)?),
+        Command::CrashTest(options) => crash_test::run(options),
     }
 }
 
-/// A closed pipe ends quietly.
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+fn show(problem: &Problem) {
+    let _ = writeln!(io::stderr(), "{problem}");
+}
+
+fn show_errors(problem: &Problem) {
+    if problem.severity == Severity::Error {
+        show(problem);
     }
+}
+
+fn log_to_stderr() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
 }

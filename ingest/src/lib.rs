@@ -8,12 +8,14 @@ mod listener;
 mod outlet;
 mod pattern;
 mod sources;
+mod stream;
 mod tail;
 
 use anyhow::Result;
 use flumen_component::Kind;
 
 pub use outlet::{Outlet, Position};
+pub use stream::Lines;
 
 /// Every type of source.
 pub const SOURCES: &[Kind<Box<dyn Source>>] = &[sources::taildir::KIND, sources::netcat::KIND];

@@ -3,6 +3,15 @@
 use flumen_component::Value;
 use flumen_wal::Batch;
 
+/// Small enough to stay in the processor's cache from the read to the log's buffer. It is also the
+/// usual size of a frame, and so what one flipped bit can cost.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+
+/// Marks each part of a split line but the last.
+pub(crate) const SPLIT_HEADER: &str = "flumen.continued";
+
+pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
 /// The longest line that becomes one event, without its ending.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MaxLine(pub usize);
@@ -32,6 +41,8 @@ pub(crate) enum Front {
 }
 
 impl MaxLine {
+    pub(crate) const DEFAULT: Self = Self(16 << 20);
+
     pub(crate) fn front(self, input: &[u8]) -> Front {
         let mut end = 0;
         loop {

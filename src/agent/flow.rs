@@ -10,9 +10,9 @@ use flumen_host::Instant;
 use flumen_ingest::{Outlet, Until};
 use flumen_wal::{Bell, Log};
 
-use super::storage;
 use super::watch::Watch;
 use super::worker::Worker;
+use super::{Mode, storage};
 use crate::plan::Plan;
 
 /// How often the logs are looked at.
@@ -20,9 +20,6 @@ const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
 /// After a signal, what has just come in gets this long to be delivered. The rest waits in the log.
 const LAST_DELIVERIES: Duration = Duration::from_secs(1);
-
-/// All logs together keep this much in memory for their sinks.
-const CACHE_BYTES: usize = 16 << 20;
 
 pub(super) enum Outcome {
     Drained,
@@ -37,14 +34,16 @@ pub(super) struct Flow {
     outlets: Vec<Outlet>,
     intake: Stop,
     until: Until,
+    shows_progress: bool,
 }
 
 impl Flow {
-    pub(super) fn start(mut plan: Plan, drains: bool) -> Result<Self> {
+    pub(super) fn start(mut plan: Plan, Mode { drains, shows_progress }: Mode) -> Result<Self> {
         let mut logs = Vec::new();
         for channel in &plan.channels {
             let options = flumen_wal::Options {
-                cache_bytes: CACHE_BYTES / plan.channels.len(),
+                // All logs together keep as much in memory as one would.
+                cache_bytes: channel.channel.options.cache_bytes / plan.channels.len(),
                 ..channel.channel.options.clone()
             };
             logs.push(Arc::new(
@@ -74,6 +73,7 @@ impl Flow {
             outlets,
             intake,
             until: if drains { Until::PresentEnd } else { Until::Stopped },
+            shows_progress,
         })
     }
 
@@ -106,9 +106,9 @@ impl Flow {
     }
 
     fn spawn<'a>(self, stop: &'a Stop, bell: &'a Bell) -> Result<Running<'a>> {
-        let Self { plan, logs, outlets, intake, until } = self;
+        let Self { plan, logs, outlets, intake, until, shows_progress } = self;
         let names = plan.channels.iter().map(|channel| channel.name.clone());
-        let watch = Watch::new(names.zip(logs.iter().cloned()), until == Until::PresentEnd);
+        let watch = Watch::new(names.zip(logs.iter().cloned()), shows_progress);
 
         let (ending, mut deliveries, mut dead_ends) = (Ending::default(), Vec::new(), Vec::new());
         for (channel, log) in plan.channels.into_iter().zip(logs.iter().cloned()) {

@@ -8,7 +8,6 @@ mod storage;
 mod watch;
 mod worker;
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -19,55 +18,80 @@ use flumen_wal::Bell;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::plan::{Plan, Setup};
+use crate::plan::Plan;
+use crate::words::{count, print};
 use flow::{Flow, Outcome};
+pub(crate) use storage::report_recovery;
 
 /// What a signal leaves for finishing. Past that the agent just ends, which is as safe as a kill.
 const STOP_TIME: Duration = Duration::from_secs(9);
 
-/// What a drain did.
-pub(crate) struct Summary {
-    tally: Tally,
-    took: Duration,
+/// How an agent runs.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Mode {
+    /// To the present end of its sources, and not until it is stopped.
+    pub drains: bool,
+    pub shows_progress: bool,
 }
 
-impl fmt::Display for Summary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tally { events, files } = self.tally;
-        let plural = |count| if count == 1 { "" } else { "s" };
-        write!(f, "delivered {events} event{}", plural(events))?;
-        if files > 0 {
-            write!(f, " into {files} file{}", plural(files))?;
-        }
-        write!(f, " in {:.2} s", self.took.as_secs_f64())
-    }
+/// Builds the components anew, since a flow uses them up.
+type Replan<'a> = &'a dyn Fn() -> Result<Plan>;
+
+/// Makes this process an agent: with its log on standard error, and its stop on a signal.
+pub(crate) fn serve(plan: Plan, replan: Replan<'_>, drains: bool) -> Result<()> {
+    crate::log_to_stderr();
+    let (began, stop) = (Instant::now(), stop_on_signal(drains)?);
+    let agent = Agent::start(plan, Mode { drains, shows_progress: drains })?;
+    let Some(Tally { events, files }) = agent.run(replan, &stop)? else { return Ok(()) };
+    let into = if files > 0 { format!(" into {}", count(files, "file")) } else { String::new() };
+    print(format_args!(
+        "delivered {}{into} in {:.2} s\n",
+        count(events, "event"),
+        began.elapsed().as_secs_f64()
+    ))
 }
 
-pub(crate) fn run(setup: &Setup, plan: Plan, drains: bool) -> Result<Option<Summary>> {
-    let (began, stop, bell) = (Instant::now(), stop_on_signal(drains)?, Bell::default());
-    stop.notify(&bell.waker());
-    let (mut tally, mut retry) = (Tally::default(), Retry::default());
-    let mut started = Ok(Flow::start(plan, drains)?);
-    loop {
-        match started.map(|flow| flow.run(&stop, &bell, &mut tally, &mut retry)) {
-            Ok(Ok(Outcome::Drained)) => return Ok(Some(Summary { tally, took: began.elapsed() })),
-            Ok(Ok(Outcome::Stopped)) => break,
-            Ok(Ok(Outcome::LogFailed(error))) | Err(error) => retry.failed("the agent", error),
-            Ok(Err(error)) => return Err(error),
+/// An agent whose set-up has been found to work.
+pub(crate) struct Agent {
+    mode: Mode,
+    started: Result<Flow>,
+}
+
+impl Agent {
+    /// A full disk is waited for. What else fails a first start is likely to be a mistake.
+    pub(crate) fn start(plan: Plan, mode: Mode) -> Result<Self> {
+        match Flow::start(plan, mode) {
+            Err(error) if !error.downcast_ref().is_some_and(flumen_wal::Error::is_out_of_space) => Err(error),
+            started => Ok(Self { mode, started }),
         }
-        while let Some(until) = retry.resting_until().filter(|_| !stop.is_raised()) {
-            bell.wait(until - Instant::now());
-        }
-        if stop.is_raised() {
-            break;
-        }
-        started = Flow::start(setup.plan(|_| {})?, drains);
     }
-    if drains {
-        bail!("the drain was stopped before its end");
+
+    /// Returns what a drain has delivered, or `None` after a stop.
+    pub(crate) fn run(self, replan: Replan<'_>, stop: &Stop) -> Result<Option<Tally>> {
+        let (Self { mode, mut started }, bell) = (self, Bell::default());
+        stop.notify(&bell.waker());
+        let (mut tally, mut retry) = (Tally::default(), Retry::default());
+        loop {
+            match started.map(|flow| flow.run(stop, &bell, &mut tally, &mut retry)) {
+                Ok(Ok(Outcome::Drained)) => return Ok(Some(tally)),
+                Ok(Ok(Outcome::Stopped)) => break,
+                Ok(Ok(Outcome::LogFailed(error))) | Err(error) => retry.failed("the agent", error),
+                Ok(Err(error)) => return Err(error),
+            }
+            while let Some(until) = retry.resting_until().filter(|_| !stop.is_raised()) {
+                bell.wait(until - Instant::now());
+            }
+            if stop.is_raised() {
+                break;
+            }
+            started = Flow::start(replan()?, mode);
+        }
+        if mode.drains {
+            bail!("the drain was stopped before its end");
+        }
+        tracing::info!("stopped");
+        Ok(None)
     }
-    tracing::info!("stopped");
-    Ok(None)
 }
 
 fn stop_on_signal(drains: bool) -> Result<Stop> {

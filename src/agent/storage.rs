@@ -1,13 +1,12 @@
 //! What start-up has to say about storage: damage, disks that will not last, and stranded backlog.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flumen_component::Printable;
-use flumen_host::disk::OsDisk;
-use flumen_wal::{Log, Summary};
+use flumen_host::disk::Disk;
+use flumen_wal::{Log, Recovery, Summary};
 
 use crate::plan::Plan;
 
@@ -15,22 +14,26 @@ use crate::plan::Plan;
 const FLEETING: [(u32, &str); 3] =
     [(0x0102_1994, "tmpfs"), (0x8584_58F6, "ramfs"), (0x794C_7630, "an overlay")];
 
+fn warn(text: String) {
+    tracing::warn!("{}", Printable(text));
+}
+
+/// Says what opening a log has found.
+pub(crate) fn report_recovery(subject: &str, log: &Log) {
+    let Recovery { torn_bytes, torn_copy, damage } = log.recovery();
+    if *torn_bytes > 0 {
+        let copy =
+            torn_copy.as_ref().map(|copy| format!("; a copy is in {}", copy.display())).unwrap_or_default();
+        warn(format!("{subject}: cut {torn_bytes} bytes of an unfinished write, never acknowledged{copy}"));
+    }
+    damage.iter().for_each(|damage| tracing::error!("{}", Printable(damage)));
+}
+
 pub(super) fn report(plan: &Plan, logs: &[Arc<Log>]) {
-    let warn = |text: String| tracing::warn!("{}", Printable(text));
+    let Some(disk) = logs.first().map(|log| log.disk()) else { return };
     for (channel, log) in plan.channels.iter().zip(logs) {
-        let (name, recovery) = (&channel.name, log.recovery());
-        if recovery.torn_bytes > 0 {
-            let copy = recovery
-                .torn_copy
-                .as_ref()
-                .map(|copy| format!("; a copy is in {}", copy.display()))
-                .unwrap_or_default();
-            warn(format!(
-                "channel {name}: cut {} bytes of an unfinished write, never acknowledged{copy}",
-                recovery.torn_bytes
-            ));
-        }
-        recovery.damage.iter().for_each(|damage| tracing::error!("{}", Printable(damage)));
+        let name = &channel.name;
+        report_recovery(&format!("channel {name}"), log);
         if let Some(kind) = fleeting_file_system(log.dir()) {
             warn(format!(
                 "channel {name}: {} is on {kind}, which will not last; pass --data-dir with a real disk",
@@ -47,8 +50,12 @@ pub(super) fn report(plan: &Plan, logs: &[Arc<Log>]) {
     }
 
     let parents: BTreeSet<_> = logs.iter().filter_map(|log| log.dir().parent()).collect();
-    for dir in parents.into_iter().flat_map(entries).filter(|dir| logs.iter().all(|log| log.dir() != dir)) {
-        if let Some(summary) = Summary::of(&dir, Arc::new(OsDisk)).ok().filter(|summary| summary.backlog > 0)
+    for dir in parents
+        .into_iter()
+        .flat_map(|parent| entries(&**disk, parent))
+        .filter(|dir| logs.iter().all(|log| log.dir() != dir))
+    {
+        if let Some(summary) = Summary::of(&dir, Arc::clone(disk)).ok().filter(|summary| summary.backlog > 0)
         {
             warn(format!(
                 "{} has {} undelivered events, and is no channel of this agent",
@@ -57,8 +64,11 @@ pub(super) fn report(plan: &Plan, logs: &[Arc<Log>]) {
             ));
         }
     }
-    for dir in
-        plan.channels.iter().flat_map(|channel| &channel.channel.flume_dirs).filter(|dir| has_flume_data(dir))
+    for dir in plan
+        .channels
+        .iter()
+        .flat_map(|channel| &channel.channel.flume_dirs)
+        .filter(|dir| has_flume_data(&**disk, dir))
     {
         warn(format!(
             "{} has data files of Flume's, which are not read; let Flume empty its channel first",
@@ -72,15 +82,15 @@ fn fleeting_file_system(dir: &Path) -> Option<&'static str> {
     FLEETING.iter().find(|(known, _)| *known == magic).map(|(_, name)| *name)
 }
 
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+fn entries(disk: &dyn Disk, dir: &Path) -> impl Iterator<Item = PathBuf> {
+    disk.list(dir).into_iter().flatten().map(|name| dir.join(name))
 }
 
 /// Flume's file channel keeps its events in `log-1`, `log-2` and so on.
-fn has_flume_data(dir: &Path) -> bool {
-    entries(dir).any(|path| {
+fn has_flume_data(disk: &dyn Disk, dir: &Path) -> bool {
+    entries(disk, dir).any(|path| {
         let number =
             path.file_name().and_then(|name| name.to_str()?.strip_prefix("log-")?.parse::<u64>().ok());
-        number.is_some() && fs::metadata(&path).is_ok_and(|metadata| metadata.len() > 0)
+        number.is_some() && disk.stat(&path).is_ok_and(|stat| stat.len > 0)
     })
 }

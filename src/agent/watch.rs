@@ -1,14 +1,15 @@
 //! Tells the operator how the logs are doing.
 
-use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
 use flumen_component::Printable;
 use flumen_wal::Log;
 
+use crate::progress::Progress;
+
 pub(super) struct Watch {
     channels: Vec<Watched>,
-    shows_progress: bool,
+    progress: Progress,
 }
 
 struct Watched {
@@ -18,9 +19,9 @@ struct Watched {
 }
 
 impl Watch {
-    pub(super) fn new(channels: impl Iterator<Item = (String, Arc<Log>)>, drains: bool) -> Self {
+    pub(super) fn new(channels: impl Iterator<Item = (String, Arc<Log>)>, shows_progress: bool) -> Self {
         let channels = channels.map(|(name, log)| Watched { name, log, was_full: false }).collect();
-        Self { channels, shows_progress: drains && io::stderr().is_terminal() }
+        Self { channels, progress: Progress::new(shows_progress) }
     }
 
     pub(super) fn report(&mut self) {
@@ -36,17 +37,7 @@ impl Watch {
                 _ => {}
             }
         }
-        if self.shows_progress {
-            let waiting: u64 = self.channels.iter().map(|channel| channel.log.backlog()).sum();
-            let _ = write!(io::stderr(), "\x1b[Kdraining: {waiting} events to deliver\r");
-        }
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        if self.shows_progress {
-            let _ = write!(io::stderr(), "\x1b[K");
-        }
+        let waiting: u64 = self.channels.iter().map(|channel| channel.log.backlog()).sum();
+        self.progress.show(format_args!("draining: {waiting} events to deliver"));
     }
 }

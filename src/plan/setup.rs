@@ -25,10 +25,11 @@ const MAX_KEYS: usize = 50_000;
 const FIXED_DESCRIPTORS: usize = 12;
 const DESCRIPTORS_PER_COMPONENT: usize = 4;
 
+#[derive(Clone)]
 pub(crate) struct Setup {
     pub(super) agent: String,
     pub(super) entries: Entries,
-    pub(super) environment: Environment,
+    pub environment: Environment,
     /// What loading found. Building adds to it.
     problems: Vec<Problem>,
     data_dir: Option<PathBuf>,
@@ -97,6 +98,15 @@ impl Setup {
         };
         let data_dir = options.data_dir.as_deref().map(absolute).transpose()?;
         Ok(Self { agent, entries, environment, problems, data_dir, first_file: absolute(&files[0])? })
+    }
+
+    /// A configuration of our own for the agent `a`, which nothing in the process's surroundings affects.
+    pub(crate) fn of_text(text: &str, data_dir: PathBuf) -> Self {
+        let (mut entries, mut problems, first_file) = (Entries::new(), Vec::new(), PathBuf::from("built-in"));
+        config::parse(text.as_bytes(), &first_file, &mut entries, &mut problems);
+        let (disk, zone) = (Arc::new(OsDisk), Zone(TimeZone::UTC));
+        let environment = Environment { disk, zone, home: None, conf_dir: None, max_open_files: 64 };
+        Self { agent: "a".into(), entries, environment, problems, data_dir: Some(data_dir), first_file }
     }
 
     /// Builds the components, and shows each problem, in the order of the file.

@@ -26,8 +26,8 @@ const DRAFT_NAME: &str = "repair.tmp";
 pub struct Repair {
     /// The log as it was found.
     pub found: Report,
-    /// A whole copy of each file that was changed, as it was.
-    pub copies: Vec<PathBuf>,
+    /// Each file that was changed, and a whole copy of it as it was.
+    pub copies: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Rewrites the damaged files of the log in `dir` with what is whole in them. Offsets stay as they
@@ -39,12 +39,12 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
     if found.damage.is_empty() {
         return Ok(Repair { found, copies: Vec::new() });
     }
-    let spoilt = found.damage.iter().filter(|damage| !damage.bytes.is_empty());
-    let spoilt: BTreeSet<_> = spoilt.map(|damage| &damage.path).collect();
     let changed: BTreeSet<_> =
-        spoilt.iter().copied().chain(found.unfinished.iter().map(|end| &end.path)).collect();
-    let copy =
-        |path: &PathBuf| folder.set_aside(path, 0..folder.disk.stat(path).during("measure", path)?.len);
+        found.spoilt_files().chain(found.unfinished.iter().map(|end| &*end.path)).collect();
+    let copy = |path: &Path| {
+        let len = folder.disk.stat(path).during("measure", path)?.len;
+        Ok((path.to_owned(), folder.set_aside(path, 0..len)?))
+    };
     let copies = changed.into_iter().map(copy).collect::<Result<_>>()?;
 
     // Two new segments carry the state, whatever has become of the older snapshots.
@@ -53,8 +53,9 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
     commit.seal()?;
     commit.close()?;
     checkpoint::write(&folder, log, lock(&commit.synced).mark)?;
+    folder.sync("repaired-name")?;
 
-    for name in spoilt.iter().filter_map(|path| Name::parse(path.file_name()?.to_str()?)) {
+    for name in found.spoilt_files().filter_map(|path| Name::parse(path.file_name()?.to_str()?)) {
         pack(&folder, log, name, DRAFT_NAME, OnDamage::LeaveOut, &AtomicBool::new(false))?;
         folder.publish_draft(DRAFT_NAME, name.packed(), "repaired-name")?;
         if !name.is_packed {

@@ -1,5 +1,6 @@
 //! Checks every byte of a log, and changes none.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -72,6 +73,12 @@ pub(crate) fn check(folder: &Folder, mut progress: impl FnMut(u64, u64)) -> Resu
 }
 
 impl Report {
+    /// The files that hold damaged bytes, each once.
+    pub fn spoilt_files(&self) -> impl Iterator<Item = &Path> {
+        let spoilt = self.damage.iter().filter(|damage| !damage.bytes.is_empty());
+        spoilt.map(|damage| &*damage.path).collect::<BTreeSet<_>>().into_iter()
+    }
+
     fn add_segment(
         &mut self,
         mut scanner: Scanner,

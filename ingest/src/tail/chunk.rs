@@ -5,11 +5,7 @@ use std::io;
 use flumen_host::disk::Followed;
 
 use super::mark::{Head, Mark};
-use crate::lines::{Front, MaxLine};
-
-/// Small enough to stay in the processor's cache from the read to the log's buffer. It is also the
-/// usual size of a frame, and so what one flipped bit can cost.
-const CHUNK_BYTES: usize = 256 << 10;
+use crate::lines::{CHUNK_BYTES, Front, MaxLine};
 
 /// Where the lines of a chunk may end, other than at a line feed.
 #[derive(Debug, Clone, Copy)]

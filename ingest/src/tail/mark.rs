@@ -9,11 +9,12 @@ use flumen_host::disk::Followed;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::lines::BYTE_ORDER_MARK;
+
 /// This much is hashed at the head of the file, and again before the position.
 pub(super) const WINDOW_BYTES: usize = 1024;
 const MARKED_LINES: usize = 16;
 const MAX_LEAD_BYTES: usize = 256;
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Mark {

@@ -13,6 +13,7 @@ use super::file::Record;
 use super::lineage::Verdict;
 use super::scan::LINGER;
 use super::table::Number;
+use crate::lines::SPLIT_HEADER;
 use crate::{Outlet, Until};
 
 /// The files that have changed share this much time, and then the folders get a look.
@@ -20,9 +21,6 @@ const ROUND: Duration = Duration::from_millis(50);
 
 /// A rotated file's unfinished line counts once the file has been idle this long.
 const LAST_LINE_PATIENCE: Duration = Duration::from_secs(3);
-
-/// Marks each part of a split line but the last.
-const SPLIT_HEADER: &str = "flumen.continued";
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {

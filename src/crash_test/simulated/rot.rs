@@ -1,0 +1,110 @@
+//! Damage to a log at rest: a flipped bit, or a sector that cannot be read.
+//!
+//! It may cost events, but only those that `verify` names, and it must stop nothing. A record of
+//! delivery that rots makes repeats, which are the lesser harm.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use flumen_host::disk::{self, Disk};
+use flumen_host::sim::{self, Faults, SimDisk};
+use flumen_wal::Report;
+
+use super::life::{Moment, PATIENCE, Span};
+use super::run::{Crash, Run};
+use super::trace;
+use super::weather::Weather;
+use crate::crash_test::audit::files_under;
+
+const TRIALS: usize = 8;
+
+impl Run<'_> {
+    pub(super) fn check_rot(&mut self, start: Moment) -> Result<()> {
+        // With the output down, the log has the only copy of what comes.
+        let weather = Weather { outage: Duration::ZERO..Duration::MAX, ..Weather::default() };
+        let (stopped, _) = self.live(start, Span::Works(Duration::from_secs(3)), weather, |_| 0.0)?;
+        for _ in 0..TRIALS {
+            let mut moment = self.after(&stopped, Crash::Kill);
+            let dir =
+                self.rng.choice(self.scenario.log_dirs().collect::<Vec<_>>()).expect("there is a channel");
+            let (path, is_one_bit) = self.spoil(&moment.disk, &dir)?;
+            moment.story = trace::story();
+            self.check_damage(moment, dir, is_one_bit)
+                .with_context(|| format!("after damage to {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    fn spoil(&mut self, disk: &SimDisk, dir: &Path) -> Result<(PathBuf, bool)> {
+        let mut files = files_under(disk, dir)?;
+        files.retain(|path| path.ends_with("checkpoint") || path.to_string_lossy().ends_with("seg"));
+        let path = self.rng.choice(files).expect("a log has a segment");
+        let content = disk::read_file(disk, &path, u64::MAX)?;
+        let position = self.rng.u64(..=content.iter().rposition(|byte| *byte != 0).unwrap_or(0) as u64);
+        let is_one_bit = self.rng.u8(..4) > 0;
+        if is_one_bit {
+            disk.flip_bit(&path, 8 * position + self.rng.u64(..8))?;
+            self.tally.flipped_bits += 1;
+        } else {
+            disk.break_sector(&path, position)?;
+            self.tally.bad_sectors += 1;
+        }
+        trace::tell(format_args!(
+            "--- byte {position} of {} is damaged; one bit: {is_one_bit}",
+            path.display()
+        ));
+        Ok((path, is_one_bit))
+    }
+
+    fn check_damage(&mut self, mut moment: Moment, dir: PathBuf, is_one_bit: bool) -> Result<()> {
+        let Report { damage, .. } = self.verify(&moment.disk, &dir)?;
+        ensure!(damage.len() == 1 || !is_one_bit && !damage.is_empty(), "verify finds {damage:?}");
+        if self.rng.bool() {
+            moment = self.repair(moment, &dir)?;
+        }
+        let reported: u64 = damage.iter().map(|damage| damage.offsets.end - damage.offsets.start).sum();
+        let (audit, _) = self.drain(moment, |_| 0.0)?;
+        ensure!(audit.torn == 0, "{} lines are torn", audit.torn);
+        ensure!(audit.lost <= reported, "{} lines are lost, but verify finds {damage:?}", audit.lost);
+        Ok(())
+    }
+
+    fn verify(&mut self, disk: &SimDisk, dir: &Path) -> Result<Report> {
+        let (disk, dir) = (Arc::new(disk.clone()), dir.to_owned());
+        Ok(sim::run(self.rng.u64(..), PATIENCE, move || flumen_wal::verify(&dir, disk, |_, _| {}))??)
+    }
+
+    /// Repairs, and cuts the power. The log must be sound, lack nothing more, and have kept every byte.
+    fn repair(&mut self, moment: Moment, dir: &Path) -> Result<Moment> {
+        let before = moment.disk.after_kill(0);
+        let disk =
+            Arc::new(moment.disk.with_faults(Faults { ignored_sync: self.suppressed, ..Faults::default() }));
+        let (theirs, now) = (dir.to_owned(), moment.time_of_day);
+        let repair = sim::run(self.rng.u64(..), PATIENCE, move || {
+            sim::set_time_of_day(now);
+            flumen_wal::repair(&theirs, disk, |_, _| {})
+        })??;
+        let moment = self.after(&moment, Crash::PowerCut);
+        let Report { damage, gaps, .. } = self.verify(&moment.disk, dir)?;
+        ensure!(damage.is_empty(), "a repair leaves {damage:?}");
+        let lost = repair.found.damage.iter().flat_map(|damage| damage.offsets.clone());
+        ensure!(
+            gaps.iter().cloned().flatten().eq(lost),
+            "a repair of {:?} leaves the gaps {gaps:?}",
+            repair.found.damage
+        );
+        for (original, copy) in &repair.copies {
+            let kept = disk::read_file(&moment.disk, copy, u64::MAX)
+                .with_context(|| format!("cannot read {}", copy.display()))?;
+            let is_same = disk::read_file(&before, original, u64::MAX).ok().is_none_or(|bytes| bytes == kept);
+            ensure!(
+                is_same && before.stat(original)?.len == kept.len() as u64,
+                "{} is no copy",
+                copy.display()
+            );
+        }
+        Ok(moment)
+    }
+}

@@ -1,0 +1,110 @@
+//! `flumen verify` and `flumen repair`.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use flumen_component::Printable;
+use flumen_wal::{Error, Report};
+
+use super::Target;
+use crate::progress::Progress;
+use crate::words::{count, print};
+
+pub(crate) fn verify(targets: Vec<Target>) -> Result<()> {
+    for_each(targets, |target| {
+        let report = check(target)?;
+        describe(&target.dir, &report)?;
+        if !report.damage.is_empty() {
+            bail!(
+                "{} is damaged; an agent goes on past the damage, and flumen repair takes it out",
+                target.dir.display()
+            );
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn repair(targets: Vec<Target>, is_dry_run: bool) -> Result<()> {
+    for_each(targets, |target| {
+        let (found, copies) = if is_dry_run {
+            (check(target)?, Vec::new())
+        } else {
+            match flumen_wal::repair(&target.dir, target.options.disk.clone(), progress(&target.dir)) {
+                Err(error @ Error::Locked(_)) => bail!("{error}; stop its agent first"),
+                repair => repair.map(|repair| (repair.found, repair.copies))?,
+            }
+        };
+        describe(&target.dir, &found)?;
+        if found.damage.is_empty() {
+            return say("nothing to repair");
+        }
+        if is_dry_run {
+            found.spoilt_files().try_for_each(|path| {
+                say(format_args!("would keep a copy of {}, and rewrite it", path.display()))
+            })?;
+            return say("nothing was changed");
+        }
+        copies
+            .iter()
+            .try_for_each(|(_, copy)| say(format_args!("kept the original as {}", copy.display())))?;
+        say("repaired")
+    })
+}
+
+/// Each log gets its turn, whichever others fail.
+fn for_each(targets: Vec<Target>, work: impl Fn(&Target) -> Result<()>) -> Result<()> {
+    let failures: Vec<_> =
+        targets.iter().filter_map(|target| work(target).err()).map(|error| format!("{error:#}")).collect();
+    if failures.is_empty() { Ok(()) } else { bail!(failures.join(". ")) }
+}
+
+fn check(Target { dir, options }: &Target) -> Result<Report> {
+    Ok(flumen_wal::verify(dir, options.disk.clone(), progress(dir))?)
+}
+
+fn progress(dir: &Path) -> impl FnMut(u64, u64) {
+    let mut progress = Progress::new(true);
+    move |done, all| {
+        progress.show(format_args!("checking {}: segment {} of {all}", Printable(dir.display()), done + 1))
+    }
+}
+
+fn say(line: impl Display) -> Result<()> {
+    print(format_args!("{}\n", Printable(line)))
+}
+
+fn describe(
+    dir: &Path,
+    Report { offsets, segments, bytes, damage, gaps, unfinished }: &Report,
+) -> Result<()> {
+    damage.iter().try_for_each(say)?;
+    for gap in gaps {
+        say(format_args!(
+            "offsets {} to {} were lost to damage that has been repaired",
+            gap.start,
+            gap.end - 1
+        ))?;
+    }
+    if let Some(end) = unfinished {
+        let (path, position) = (end.path.display(), end.bytes.start);
+        say(format_args!(
+            "{path} has an unfinished write from byte {position} on, which was never acknowledged"
+        ))?;
+    }
+    let lost: u64 = damage.iter().map(|damage| damage.offsets.end - damage.offsets.start).sum();
+    let events = if offsets.is_empty() {
+        "no events".into()
+    } else {
+        format!("offsets {} to {}", offsets.start, offsets.end - 1)
+    };
+    let verdict = match damage.len() as u64 {
+        0 => "no damage".into(),
+        places => format!("damage in {}, {} lost", count(places, "place"), count(lost, "event")),
+    };
+    say(format_args!(
+        "{}: {events} in {} of {bytes} bytes; {verdict}",
+        dir.display(),
+        count(*segments, "segment")
+    ))
+}
