@@ -14,7 +14,7 @@ mod tail;
 use anyhow::Result;
 use flumen_component::Kind;
 
-pub use outlet::{Outlet, Position};
+pub use outlet::{Outlet, Position, Stored};
 pub use stream::Lines;
 
 /// Every type of source.

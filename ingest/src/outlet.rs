@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flumen_component::Stop;
-use flumen_wal::{Ack, Batch, Change, Error, Log, LogId, Result};
+use flumen_wal::{Ack, Batch, Change, Error, Events, Log, LogId, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,9 +23,19 @@ pub(crate) const FULL_LOG_POLL: Duration = Duration::from_millis(20);
 const MAX_UPDATES_PER_FRAME: usize = 4096;
 
 /// Where a source stands in one of its inputs.
-pub trait Position: Serialize + DeserializeOwned {
+pub trait Position: Clone + Serialize + DeserializeOwned {
     /// A number that grows with every event that is read.
     fn progress(&self) -> u64;
+}
+
+/// A position as the channels have it.
+pub struct Stored<P> {
+    /// Its key.
+    pub key: String,
+    /// The furthest that any has, which says most about the input.
+    pub furthest: P,
+    /// The lowest, if they differ. Reading goes on from there.
+    pub behind: Option<P>,
 }
 
 /// Writes a source's batches to all its channels.
@@ -87,7 +97,7 @@ impl Outlet {
     }
 
     /// Adds, changes or, with `None`, removes positions, without events.
-    pub fn update<P: Position>(&mut self, updates: &[(String, Option<&P>)]) -> Result<()> {
+    pub fn update<P: Position>(&mut self, updates: &[(String, Option<P>)]) -> Result<()> {
         if updates.is_empty() {
             return Ok(());
         }
@@ -105,31 +115,69 @@ impl Outlet {
         self.level()
     }
 
-    /// The stored positions whose keys begin with `prefix`, each from the channel that is furthest behind.
-    pub fn resume<P: Position>(&mut self, prefix: &str) -> Result<Vec<(String, P)>> {
-        let mut stored = BTreeMap::<String, (P, Vec<Option<u64>>)>::new();
+    /// The stored positions whose keys begin with `prefix`.
+    pub fn resume<P: Position>(&mut self, prefix: &str) -> Result<Vec<Stored<P>>> {
+        let mut by_key = BTreeMap::<String, Vec<Option<P>>>::new();
         for (channel, log) in self.logs.iter().enumerate() {
             for (key, position) in log.state().under::<P>(prefix)? {
-                let (lowest, mut progress) = stored.remove(&key).unzip();
-                progress.get_or_insert_with(|| vec![None; self.logs.len()])[channel] =
-                    Some(position.progress());
-                let lowest =
-                    lowest.filter(|lowest| lowest.progress() <= position.progress()).unwrap_or(position);
-                stored.insert(key, (lowest, progress.unwrap_or_default()));
+                by_key.entry(key).or_insert_with(|| vec![None; self.logs.len()])[channel] = Some(position);
             }
         }
-        let mut missing = Vec::new();
-        for (key, (lowest, progress)) in &stored {
-            if progress.contains(&None) {
-                missing.push((key.clone(), Some(lowest)));
+        let (mut stored, mut missing) = (Vec::new(), Vec::new());
+        for (key, positions) in &by_key {
+            let known = || positions.iter().flatten();
+            let ends = known()
+                .min_by_key(|known| known.progress())
+                .zip(known().max_by_key(|known| known.progress()));
+            let (lowest, furthest) = ends.expect("a channel has it");
+            if known().count() < positions.len() {
+                missing.push((key.clone(), Some(lowest.clone())));
             }
-            if progress.iter().flatten().any(|progress| *progress > lowest.progress()) {
-                self.uneven
-                    .insert(key.clone(), progress.iter().map(|progress| progress.unwrap_or(0)).collect());
+            let behind = (lowest.progress() < furthest.progress()).then(|| lowest.clone());
+            if behind.is_some() {
+                let progress =
+                    positions.iter().map(|position| position.as_ref().unwrap_or(lowest).progress());
+                self.uneven.insert(key.clone(), progress.collect());
             }
+            stored.push(Stored { key: key.clone(), furthest: furthest.clone(), behind });
         }
         self.update(&missing)?;
-        Ok(stored.into_iter().map(|(key, (lowest, _))| (key, lowest)).collect())
+        Ok(stored)
+    }
+
+    /// Visits the batches that were sent with `key` since then, as far as the log still has them.
+    pub fn replay<P: Position, E: From<Error>>(
+        &self,
+        key: &str,
+        since_ms: i64,
+        mut visit: impl FnMut(P, Events<'_>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let furthest = (0..self.logs.len()).max_by_key(|channel| self.stored_progress(key, *channel));
+        let Some(mut reader) = furthest.map(|channel| self.logs[channel].reader()) else { return Ok(()) };
+        reader.seek_time(since_ms)?;
+        loop {
+            match reader.read() {
+                Ok(Some(events)) => {
+                    events.stored_with(key)?.map_or(Ok(()), |position| visit(position, events))?
+                }
+                Ok(None) => return Ok(()),
+                Err(Error::Damaged(_)) => {}
+                Err(Error::Expired { oldest, .. }) => reader.seek(oldest),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Takes the channels that are past `position` back to it, since the input has lost what followed.
+    pub fn rewind(&mut self, key: &str, position: &impl Position) -> Result<()> {
+        for (channel, log) in self.logs.iter().enumerate() {
+            let progress = self.uneven.get_mut(key).map(|progress| &mut progress[channel]);
+            if progress.as_ref().is_none_or(|progress| **progress > position.progress()) {
+                drop(log.record(&[Change::put(key, position)])?);
+                progress.into_iter().for_each(|progress| *progress = position.progress());
+            }
+        }
+        self.level()
     }
 
     /// The progress at which the next batch must end, because a channel has stored up to there.

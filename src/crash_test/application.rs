@@ -57,6 +57,11 @@ impl Application {
         }
         let path = file_of(scenario, stream);
         append(disk, &path, &text)?;
+        tracing::info!(
+            "the application has written up to line {} of {}",
+            self.ledger.0[stream].issued - 1,
+            STREAMS[stream]
+        );
         if rotates {
             self.files[stream].generation += 1;
             let old = path.with_added_extension(self.files[stream].generation.to_string());
@@ -67,11 +72,35 @@ impl Application {
                 disk.rename(&path, &old)?;
             }
             append(disk, &path, b"")?;
+            tracing::info!("the application has rotated it to {}", old.display());
         }
         if scenario.rotation == Rotation::RenameAndDelete {
             delete_acknowledged(disk, scenario)?;
         }
         disk.sync_dir(&scenario.input_dir(), PURPOSE)
+    }
+
+    /// What a power cut does to programs that do not sync: their files lose their last lines, which
+    /// the agent may have read or not. Less than a KiB would not be known for the same file.
+    pub(super) fn lose_ends(
+        &mut self,
+        disk: &dyn Disk,
+        scenario: &Scenario,
+        rng: &mut Rng,
+    ) -> io::Result<()> {
+        for (stream, file) in self.files.iter_mut().enumerate() {
+            let path = file_of(scenario, stream);
+            let text = disk::read_file(disk, &path, u64::MAX).unwrap_or_default();
+            let starts = (1024..text.len()).rev().filter(|at| text[at - 1] == b'\n');
+            let Some(cut) = starts.take(rng.usize(..20)).last() else { continue };
+            let lost = text[cut..].split_inclusive(|byte| *byte == b'\n').count();
+            self.ledger.0[stream].forgive(lost as u64);
+            file.rest.clear();
+            disk.edit(&path)?.truncate(cut as u64)?;
+            append(disk, &path, b"")?;
+            tracing::info!("the application has lost the last {lost} lines of {}", STREAMS[stream]);
+        }
+        Ok(())
     }
 
     /// Ends the lines that it has begun.
@@ -110,6 +139,7 @@ fn delete_acknowledged(disk: &dyn Disk, scenario: &Scenario) -> io::Result<()> {
         let is_rotated = file.extension().is_some_and(|extension| extension != "log");
         if is_rotated && disk.stat(&file).is_ok_and(|stat| (stat.inode, stat.len) == (inode, pos)) {
             disk.remove(&file)?;
+            tracing::info!("the application has deleted {}", file.display());
         }
     }
     Ok(())

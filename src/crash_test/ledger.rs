@@ -44,6 +44,15 @@ impl Stream {
         self.issued - count..self.issued
     }
 
+    /// The last lines that were owed need not come out after all.
+    pub(super) fn forgive(&mut self, mut count: u64) {
+        while let Some(last) = self.owed.last_mut().filter(|_| count > 0) {
+            let part = count.min(last.end - last.start);
+            (last.end, count) = (last.end - part, count - part);
+            self.owed.pop_if(|last| last.is_empty());
+        }
+    }
+
     pub(super) fn owe(&mut self, numbers: Range<u64>) {
         match self.owed.last_mut().filter(|last| last.end == numbers.start) {
             Some(last) => last.end = numbers.end,

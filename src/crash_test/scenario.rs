@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use flumen_host::disk::{Access, Disk};
+use flumen_wal::Options;
 
 use super::audit::Audit;
 use super::ledger::{Ledger, STREAMS};
@@ -41,7 +42,7 @@ pub(super) struct Scenario {
     pub rotation: Rotation,
     channels: usize,
     setup: Setup,
-    log_options: flumen_wal::Options,
+    log_options: Options,
 }
 
 pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -56,16 +57,25 @@ impl Scenario {
         let mut setup = Setup::of_text(&configuration(root, layout, rotation, rng), root.join("data"));
         // Few descriptors make buckets wait, and be read back from the log.
         setup.environment.max_open_files = pick(rng, &[4, 6, 64]);
-        let log_options = flumen_wal::Options {
+        let mut log_options = Options {
             segment_bytes: pick(rng, &[2 << 10, 8 << 10, 32 << 10]),
             cache_bytes: pick(rng, &[8 << 10, 1 << 20]),
-            max_bytes: pick(rng, &[None, None, Some(256 << 10)]),
             min_free_bytes: Some(pick(rng, &[0, 64 << 10])),
-            retention_time: Duration::from_secs(pick(rng, &[0, 2, 3600, 3600])),
-            retention_bytes: pick(rng, &[None, Some(0), Some(16 << 10)]),
+            retention_time: Duration::MAX,
             ..Default::default()
         };
+        if rng.u8(..3) > 0 {
+            log_options.max_bytes = pick(rng, &[None, Some(256 << 10)]);
+            log_options.retention_time = Duration::from_secs(pick(rng, &[0, 2, 3600]));
+            log_options.retention_bytes = pick(rng, &[None, Some(0), Some(16 << 10)]);
+        }
         Self { root: root.to_owned(), rotation, channels: layout.len(), setup, log_options }
+    }
+
+    /// Whether the logs keep what they have delivered, as they do by default.
+    pub(super) fn retains(&self) -> bool {
+        let Options { retention_time, retention_bytes, max_bytes, .. } = self.log_options;
+        (retention_time, retention_bytes, max_bytes) == (Duration::MAX, None, None)
     }
 
     pub(super) fn input_dir(&self) -> PathBuf {
@@ -102,8 +112,7 @@ impl Scenario {
         setup.environment.disk = Arc::clone(disk);
         let mut plan = setup.plan(|_| {})?;
         for planned in &mut plan.channels {
-            planned.channel.options =
-                flumen_wal::Options { disk: Arc::clone(disk), ..self.log_options.clone() };
+            planned.channel.options = Options { disk: Arc::clone(disk), ..self.log_options.clone() };
         }
         Ok(plan)
     }

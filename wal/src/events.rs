@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::varint;
+use serde::de::DeserializeOwned;
+
+use crate::frame::{self, Kind};
+use crate::{Result, State, varint};
 
 /// Where each event of one frame lies in the frame's payload.
 #[derive(Debug, Default)]
@@ -94,6 +97,13 @@ impl<'a> Events<'a> {
     /// Whether all of them are known to have the same headers.
     pub fn share_all_headers(&self) -> bool {
         self.index.header_bounds.is_empty()
+    }
+
+    /// The value that their frame stored under `key`, such as the position that they were read up to.
+    pub fn stored_with<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let mut state = State::default();
+        frame::replay(Kind::Batch, self.payload, &mut state);
+        state.get(key)
     }
 
     /// Those of them that lie in `offsets`.

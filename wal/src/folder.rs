@@ -134,7 +134,7 @@ impl Folder {
         // With the checksum in its name, a copy replaces no other but its like.
         let copy =
             dir.join(format!("{name}.{}-{}.{:08x}", bytes.start, bytes.end, crc32fast::hash(&content)));
-        (self.disk.ensure_dir(&dir, Access::Owner))
+        (self.disk.ensure_in_parent(&dir, Access::Owner))
             .and_then(|()| disk::replace_file(&*self.disk, &copy, &content, Access::Owner, "kept-copy"))
             .and_then(|()| self.disk.sync_dir(&dir, "kept-name"))
             .during("write", &copy)?;

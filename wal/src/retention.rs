@@ -7,6 +7,7 @@
 use crate::commit::{Commit, now_ms};
 use crate::disk::Space;
 use crate::folder::Folder;
+use crate::segment::Name;
 use crate::synced::Listed;
 use crate::{Options, Result, lock, reserve};
 
@@ -84,7 +85,9 @@ fn remove_oldest(folder: &Folder, commit: &Commit, options: &Options, usage: &Us
     let is_urgent =
         usage.is_short(options) || i128::from(age_ms) > options.retention_time.as_millis() as i128;
     if successors >= 2 && (is_urgent || usage.retained > options.retention_limit(usage.space)) {
-        folder.remove(oldest.name)?;
+        // A packing that failed at its last steps leaves both forms.
+        folder.remove(Name { is_packed: false, ..oldest.name })?;
+        folder.remove(oldest.name.packed())?;
         lock(&commit.synced).segments.pop_front();
         // Or a later removal could outlast this one in a crash, and leave a gap.
         folder.sync("segment-removal")?;

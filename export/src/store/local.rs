@@ -1,48 +1,72 @@
 //! The local file system, through the log's disk trait.
 
-use std::io::{self, ErrorKind};
+use std::collections::HashSet;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use flumen_host::disk::{Access, Disk, Purpose};
+use flumen_host::sync::Mutex;
 
 use super::{Appender, Store, Upload, or_absent, split};
 
-pub(super) struct Local(pub Arc<dyn Disk>);
+/// Forgetting a folder costs one more sync.
+const MAX_KNOWN_FOLDERS: usize = 10_000;
+
+pub(super) struct Local {
+    disk: Arc<dyn Disk>,
+    /// The folders whose paths are known to be durable, by device, inode and birth. That one is
+    /// there does not say so: whoever made it may not have synced its parent yet, or ever.
+    durable: Mutex<HashSet<(u64, u64, Option<Duration>)>>,
+}
+
+impl Local {
+    pub(super) fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, durable: Mutex::default() }
+    }
+
+    fn provide(&self, folder: &Path) -> io::Result<()> {
+        let identify = || self.disk.stat(folder).map(|stat| (stat.device, stat.inode, stat.born));
+        let durable = || self.durable.lock().expect("nothing panics under this lock");
+        if identify().is_ok_and(|id| durable().contains(&id)) {
+            return Ok(());
+        }
+        folder.parent().map_or(Ok(()), |parent| self.provide(parent))?;
+        self.disk.ensure_in_parent(folder, Access::Shared)?;
+        let (id, mut durable) = (identify()?, durable());
+        if durable.len() == MAX_KNOWN_FOLDERS {
+            durable.clear();
+        }
+        durable.insert(id);
+        Ok(())
+    }
+}
 
 impl Store for Local {
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
-        let file = match self.0.create(Path::new(path), Access::Shared) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.0.ensure_dir(Path::new(split(path).0), Access::Shared)?;
-                self.0.create(Path::new(path), Access::Shared)
-            }
-            created => created,
-        };
-        Ok(Box::new(Appender::new(file?)))
+        self.provide(Path::new(split(path).0))?;
+        Ok(Box::new(Appender::new(self.disk.create(Path::new(path), Access::Shared)?)))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.0.rename(Path::new(from), Path::new(to))
+        self.disk.rename(Path::new(from), Path::new(to))
     }
 
     fn exists(&self, path: &str) -> io::Result<bool> {
-        or_absent(self.0.stat(Path::new(path)).map(|_| true))
+        or_absent(self.disk.stat(Path::new(path)).map(|_| true))
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        or_absent(self.0.remove(Path::new(path)))
+        or_absent(self.disk.remove(Path::new(path)))
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
-        let folder = Path::new(folder);
-        let names = self.0.list(folder)?;
-        // Recovery lists each folder of a run that was killed, perhaps before a new one was synced.
-        folder.ancestors().try_for_each(|dir| self.0.ensure_dir(dir, Access::Shared))?;
+        let names = self.disk.list(Path::new(folder))?;
         Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
     }
 
     fn sync_folder(&self, folder: &str, purpose: Purpose) -> io::Result<()> {
-        self.0.sync_dir(Path::new(folder), purpose)
+        self.disk.sync_dir(Path::new(folder), purpose)
     }
 }

@@ -83,7 +83,7 @@ impl Root {
     /// The store. It connects when it is first used.
     pub(crate) fn store(&self, disk: &Arc<dyn Disk>, call_timeout: Option<Duration>) -> Arc<dyn Store> {
         match self {
-            Self::Local => Arc::new(Local(Arc::clone(disk))),
+            Self::Local => Arc::new(Local::new(Arc::clone(disk))),
             Self::Hdfs { url, conf_dir } => Arc::new(Hdfs::new(url.clone(), conf_dir.clone(), call_timeout)),
         }
     }

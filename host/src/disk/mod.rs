@@ -100,20 +100,23 @@ pub trait Disk: Debug + Send + Sync {
     fn space(&self, dir: &Path) -> io::Result<Space>;
     /// Whether the kernel can tell of changes to its files.
     fn has_file_events(&self) -> bool;
+    /// Changes when the machine restarts, and so may have lost what nobody synced.
+    fn boot_id(&self) -> u64;
 
-    /// Creates a folder and its missing parents, durably.
+    /// Makes sure that a folder and all above it are there, durably.
     fn ensure_dir(&self, dir: &Path, access: Access) -> io::Result<()> {
+        dir.parent().map_or(Ok(()), |parent| self.ensure_dir(parent, access))?;
+        self.ensure_in_parent(dir, access)
+    }
+
+    /// Makes sure that a folder is in its parent, durably.
+    fn ensure_in_parent(&self, dir: &Path, access: Access) -> io::Result<()> {
         let Some(parent) = dir.parent() else { return Ok(()) };
         let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
-        let mut created = self.create_dir(dir, access);
-        if created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) && parent != dir {
-            self.ensure_dir(parent, access)?;
-            created = self.create_dir(dir, access);
-        }
-        match created {
+        match self.create_dir(dir, access) {
             Ok(()) => self.sync_dir(parent, "new-folder"),
-            // Its creator may have been killed before the sync. A parent that we may not read is
-            // not one that we created anything in.
+            // Its creator may have been killed before the sync, or be in the middle of it. A parent
+            // that we may not read is not one that we created anything in.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 match self.sync_dir(parent, "found-folder") {
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),

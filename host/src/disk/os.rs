@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{CWD, FallocateFlags, OFlags, RenameFlags, SeekFrom};
@@ -105,6 +106,14 @@ impl Disk for OsDisk {
 
     fn has_file_events(&self) -> bool {
         true
+    }
+
+    fn boot_id(&self) -> u64 {
+        static ID: LazyLock<u64> = LazyLock::new(|| {
+            let uuid = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+            uuid.chars().filter_map(|c| c.to_digit(16)).fold(0, |id, digit| id << 4 | u64::from(digit))
+        });
+        *ID
     }
 }
 

@@ -134,6 +134,10 @@ impl<D: Disk> Disk for Tap<D> {
     fn has_file_events(&self) -> bool {
         self.disk.has_file_events()
     }
+
+    fn boot_id(&self) -> u64 {
+        self.disk.boot_id()
+    }
 }
 
 struct Tapped<F> {

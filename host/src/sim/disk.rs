@@ -173,6 +173,10 @@ impl Disk for SimDisk {
     fn has_file_events(&self) -> bool {
         false
     }
+
+    fn boot_id(&self) -> u64 {
+        self.machine().boots
+    }
 }
 
 struct Lock(SimDisk, Inode);

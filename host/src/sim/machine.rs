@@ -24,6 +24,7 @@ pub(super) enum Node {
 #[derive(Debug, Clone)]
 pub(super) struct Machine {
     pub rng: Rng,
+    pub boots: u64,
     pub locks: BTreeSet<Inode>,
     nodes: BTreeMap<Inode, Arc<Node>>,
     next_inode: Inode,
@@ -34,7 +35,14 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(seed: u64) -> Self {
         let nodes = BTreeMap::from([(ROOT, Arc::new(Node::Folder(Folder::default())))]);
-        Self { rng: Rng::with_seed(seed), locks: BTreeSet::new(), nodes, next_inode: ROOT + 1, volume: None }
+        Self {
+            rng: Rng::with_seed(seed),
+            boots: 1,
+            locks: BTreeSet::new(),
+            nodes,
+            next_inode: ROOT + 1,
+            volume: None,
+        }
     }
 
     /// What the next process would find.
@@ -46,10 +54,17 @@ impl Machine {
                 reached.extend(folder.inodes());
             }
         }
-        Self { nodes, next_inode: self.next_inode, volume: self.volume.clone(), ..Self::new(seed) }
+        Self {
+            nodes,
+            boots: self.boots,
+            next_inode: self.next_inode,
+            volume: self.volume.clone(),
+            ..Self::new(seed)
+        }
     }
 
     pub(super) fn cut_power(&mut self) {
+        self.boots += 1;
         let (rng, mut luck) = (&mut self.rng, None);
         let is_uneven = rng.bool();
         for node in self.nodes.values_mut() {

@@ -13,6 +13,8 @@ pub(super) struct Bounds {
     pub max_line: MaxLine,
     /// A channel has stored up to here, so a batch must end here.
     pub stop_at: Option<u64>,
+    /// The mark of the channel that is furthest, which the file must bear out as well.
+    pub proof: Option<Mark>,
     /// Nothing more will be written, so an unfinished line counts.
     pub is_final: bool,
     /// No line feed was found before here at the last look.
@@ -59,7 +61,7 @@ impl ChunkReader {
         // Checked after the read, which so cannot straddle a truncation unnoticed.
         let witness = if mark.is_fresh() { advanced.unwrap_or(mark) } else { mark };
         Ok(match advanced {
-            _ if !witness.holds_for(file)? => Chunk::Replaced,
+            _ if !bounds.proof.unwrap_or(witness).holds_for(file)? => Chunk::Replaced,
             Some(mark) => Chunk::Lines { text: &new[..taken], mark, modified_ns, is_split },
             None => {
                 let unfinished = if new.len() < CHUNK_BYTES { new } else { &[] };

@@ -63,6 +63,10 @@ pub(super) struct Record {
     pub mark: Mark,
     /// Its modification time when it was last read, or else first seen.
     pub modified_ns: i64,
+    /// The same when it was first read. What it held before that may have been copied away unseen.
+    pub begun_ns: i64,
+    /// The machine's boot in which it was last read.
+    pub boot: u64,
 }
 
 impl Record {
@@ -92,7 +96,10 @@ pub(super) struct Candidate {
 }
 
 pub(super) struct Tracked {
+    /// With the mark of the channel that is furthest.
     pub record: Record,
+    /// The mark of the channel that a crash has left furthest behind, until that has caught up.
+    pub behind: Option<Mark>,
     /// `None` if the configuration no longer matches it. It keeps its position, and is not read.
     pub group: Option<usize>,
     pub handle: Option<Box<dyn Followed>>,
@@ -120,6 +127,7 @@ impl Tracked {
     pub(super) fn new(record: Record, group: Option<usize>) -> Self {
         Self {
             record,
+            behind: None,
             group,
             handle: None,
             stamp: Stamp::default(),
@@ -138,6 +146,11 @@ impl Tracked {
     /// Its handle, for steps that run only after it was opened.
     pub(super) fn opened(&self) -> &dyn Followed {
         self.handle.as_deref().expect("it was opened")
+    }
+
+    /// Where every channel has got to.
+    pub(super) fn read_from(&self) -> Mark {
+        self.behind.unwrap_or(self.record.mark)
     }
 
     /// Whether its lines are to be sent.

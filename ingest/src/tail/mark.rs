@@ -93,6 +93,11 @@ impl Mark {
                 && self.hash_at(file, self.start)? == Some(self.head))
     }
 
+    /// Whether `file` begins with the same whole window.
+    pub(super) fn shares_full_head_with(&self, file: &dyn Followed) -> io::Result<bool> {
+        Ok(self.window_len() == WINDOW_BYTES && self.hash_at(file, self.start)? == Some(self.head))
+    }
+
     /// Whether a file that is shorter than the position begins as ours does, as far as can be told.
     pub(super) fn begins_like(&self, head: &Head) -> bool {
         let has_same_lines = || line_hashes(&head.bytes).zip(self.lines).all(|(theirs, ours)| theirs == ours);

@@ -7,6 +7,7 @@
 //! | [`lineage`], [`kin`], [`names`] | Whether a file is new, a copy, or a generation that was missed |
 //! | [`reading`], [`headers`], [`parting`] | Fair turns and unfinished lines; and letting go of files |
 //! | [`table`], [`file`] | The tracked files, and their records in the log |
+//! | [`rewind`] | Where a file goes on that has lost its end in a power cut |
 //! | [`start`] | Where files begin that the log has no position for |
 
 mod chunk;
@@ -19,6 +20,7 @@ mod mark;
 mod names;
 mod parting;
 mod reading;
+mod rewind;
 mod scan;
 mod start;
 mod table;
@@ -200,16 +202,11 @@ impl Tailer {
 
     /// The positions of the files whose present names match.
     pub(crate) fn progress(&self) -> impl Iterator<Item = Progress<'_>> {
-        let present = self
-            .table
-            .iter()
-            .map(|(_, file)| file)
-            .filter(|file| file.gone.is_none())
-            .map(|file| &file.record);
-        present.filter(|record| self.groups.find(record.path()).is_some()).map(|record| Progress {
-            inode: record.id.inode,
-            position: record.mark.position,
-            path: record.path(),
+        let present = self.table.iter().map(|(_, file)| file).filter(|file| file.gone.is_none());
+        present.filter(|file| self.groups.find(file.record.path()).is_some()).map(|file| Progress {
+            inode: file.record.id.inode,
+            position: file.read_from().position,
+            path: file.record.path(),
         })
     }
 }

@@ -85,7 +85,7 @@ impl Tailer {
 
 /// Says what is known to be lost with a file that is gone, or may be.
 fn report_unread(file: &Tracked) {
-    let (path, position) = (Printable(file.record.path().display()), file.record.mark.position);
+    let (path, position) = (Printable(file.record.path().display()), file.read_from().position);
     let unread = file.stamp.len.saturating_sub(position.max(file.searched_to));
     // One with nothing taken may have been waiting as a copy.
     if unread > 0 && !file.record.is_overwritten && file.resembles_since.is_none() {

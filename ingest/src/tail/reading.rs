@@ -23,7 +23,7 @@ const ROUND: Duration = Duration::from_millis(50);
 const LAST_LINE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub(super) enum Fault {
     /// Concerns one file.
     #[error(transparent)]
     File(#[from] io::Error),
@@ -58,6 +58,7 @@ impl Tailer {
         match self.visit(number, outlet, until, deadline) {
             Ok(()) => {}
             Err(Fault::File(error)) => self.note_error(number, &error),
+            Err(Fault::Log(flumen_wal::Error::Io { cause, .. })) => self.note_error(number, &cause),
             Err(Fault::Log(error)) => return Err(error),
         }
         Ok(())
@@ -94,7 +95,7 @@ impl Tailer {
         while self.take_chunk(number, outlet)? {
             let file = &self.table[number];
             if until == Until::PresentEnd
-                && file.present_end.is_some_and(|end| file.record.mark.position > end)
+                && file.present_end.is_some_and(|end| file.read_from().position > end)
             {
                 break;
             }
@@ -109,16 +110,18 @@ impl Tailer {
 
     /// Returns whether there may be more.
     fn take_chunk(&mut self, number: Number, outlet: &mut Outlet) -> Result<bool, Fault> {
-        let (key, file) = (self.table.key(number), &mut self.table[number]);
+        let (key, boot) = (self.table.key(number), self.table.disk.boot_id());
+        let file = &mut self.table[number];
         let bounds = Bounds {
             max_line: self.max_line,
-            stop_at: outlet.next_stop(&key, file.record.mark.position),
+            stop_at: outlet.next_stop(&key, file.read_from().position),
+            proof: file.behind.map(|_| file.record.mark),
             is_final: file.is_rotated()
                 && file.changed_at.elapsed() >= LAST_LINE_PATIENCE
                 && file.searched_to == file.opened().stat()?.len,
             searched_to: file.searched_to,
         };
-        match self.reader.read(file.opened(), file.record.mark, bounds)? {
+        match self.reader.read(file.opened(), file.read_from(), bounds)? {
             Chunk::Lines { text, mark, modified_ns, is_split } => {
                 let group = &self.groups.list[file.group.expect("it is shipped")];
                 let mut batch =
@@ -137,10 +140,14 @@ impl Tailer {
                         );
                     }
                 }
-                let record = Record { mark, modified_ns, ..file.record.clone() };
+                let begun_ns = if file.record.mark.is_fresh() { modified_ns } else { file.record.begun_ns };
+                let record = Record { mark, modified_ns, begun_ns, boot, ..file.record.clone() };
                 outlet.send_to(&batch, &key, &record)?;
                 file.unfinished = Vec::new();
-                self.table.advance(number, record);
+                file.behind = (mark.position < file.record.mark.position).then_some(mark);
+                if file.behind.is_none() {
+                    self.table.advance(number, record);
+                }
                 self.has_advanced = true;
                 Ok(true)
             }
@@ -160,8 +167,11 @@ impl Tailer {
                 Ok(false)
             }
             Chunk::Replaced => {
-                self.note_overwritten(number);
-                Ok(false)
+                let goes_on = self.rewind(number, outlet)?;
+                if !goes_on {
+                    self.note_overwritten(number);
+                }
+                Ok(goes_on)
             }
         }
     }

@@ -33,7 +33,7 @@ pub(crate) struct Import {
 }
 
 /// Stored for each group that has been tailed, so that what is new in it came while we were away.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Tailed {
     /// The last foreign imports that it had.
     imported: Option<u64>,
@@ -69,8 +69,11 @@ impl Tailer {
             split_parts: 0,
         };
 
-        let tailed: HashMap<_, _> =
-            outlet.resume::<Tailed>(&format!("{prefix}group/"))?.into_iter().collect();
+        let tailed: HashMap<_, _> = outlet
+            .resume::<Tailed>(&format!("{prefix}group/"))?
+            .into_iter()
+            .map(|stored| (stored.key, stored.furthest))
+            .collect();
         let keys: Vec<_> =
             tailer.groups.list.iter().map(|group| format!("{prefix}group/{}", group.id)).collect();
         let before: Vec<_> = keys.iter().map(|key| tailed.get(key)).collect();
@@ -86,7 +89,7 @@ impl Tailer {
             |key: &String| tailed.get(key).is_none_or(|before| now.imported.is_some() && *before != now);
         let begun =
             keys.into_iter().zip(&tailer.groups.list).filter(|(key, group)| is_news(key) && has_begun(group));
-        outlet.update(&begun.map(|(key, _)| (key, Some(&now))).collect::<Vec<_>>())?;
+        outlet.update(&begun.map(|(key, _)| (key, Some(now.clone()))).collect::<Vec<_>>())?;
         tailer.is_started = true;
         Ok(tailer)
     }
@@ -99,6 +102,7 @@ impl Tailer {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|number| self.note_rotation(number));
+        self.renumber_devices();
         let stored: HashSet<_> = self.table.iter().map(|(number, _)| number).collect();
         self.scan();
 
@@ -159,6 +163,7 @@ impl Tailer {
             let handle = tailer.table[number].opened();
             let mark = Mark::at(handle, position(handle)?)?;
             tailer.table.edit(number, |record| record.mark = mark);
+            tailer.table[number].behind = None;
             Ok(())
         });
     }

@@ -10,7 +10,7 @@ use flumen_host::disk::{Disk, Followed};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{FileId, Record, Tracked};
-use crate::Outlet;
+use crate::{Outlet, Stored};
 
 /// Names a tracked file for as long as it is tracked. Older files have lower numbers.
 pub(super) type Number = u64;
@@ -65,10 +65,13 @@ impl Table {
         outlet: &mut Outlet,
         group_of: impl Fn(&Record) -> Option<usize>,
     ) -> flumen_wal::Result<()> {
-        for (key, record) in outlet.resume::<Record>(&self.prefix)? {
+        for Stored { key, furthest: record, behind } in outlet.resume::<Record>(&self.prefix)? {
             let number = key[self.prefix.len()..].parse().map_err(|_| flumen_wal::Error::Undecodable(key))?;
             let group = group_of(&record);
-            self.files.insert(number, Tracked::new(record, group));
+            self.files.insert(
+                number,
+                Tracked { behind: behind.map(|behind| behind.mark), ..Tracked::new(record, group) },
+            );
             self.add_to_indexes(number);
             self.next_number = self.next_number.max(number + 1);
         }
@@ -78,7 +81,8 @@ impl Table {
     /// Stores what has changed. Call it before sending a batch from a new file.
     pub(super) fn save(&mut self, outlet: &mut Outlet) -> flumen_wal::Result<()> {
         let stored = |number: &Number| {
-            self.files.get(number).filter(|file| file.candidate.is_none()).map(|file| &file.record)
+            let file = self.files.get(number).filter(|file| file.candidate.is_none())?;
+            Some(Record { mark: file.read_from(), ..file.record.clone() })
         };
         let updates: Vec<_> = self.unsaved.iter().map(|number| (self.key(*number), stored(number))).collect();
         outlet.update(&updates)?;

@@ -32,7 +32,7 @@ pub(super) struct World {
     /// The end of what a reader of the first log was served.
     pub served_to: u64,
     pub has_had_failed_syncs: bool,
-    pub has_had_ignored_syncs: bool,
+    pub has_had_full_disk: bool,
 }
 
 impl World {
@@ -47,6 +47,8 @@ pub(super) struct Moment {
     pub disk: SimDisk,
     pub world: World,
     pub time_of_day: Duration,
+    /// Whether the application's files are to lose their ends before an agent starts.
+    pub loses_input: bool,
     /// The call that was about to be made.
     pub next: Option<Operation>,
     pub story: String,
@@ -98,6 +100,11 @@ pub(super) fn live(
         let Moment { disk, mut world, .. } = start;
         disk.limit_space(&scenario.data_dir(), None);
         world.has_had_failed_syncs |= weather.faults.failed_sync > 0.0;
+        world.has_had_full_disk |= !weather.full_disk.is_empty();
+        // Where such a file goes on, only a log that has kept its lines can tell.
+        if start.loses_input && scenario.retains() && !world.has_had_full_disk {
+            world.application.lose_ends(&disk, &scenario, &mut Rng::with_seed(random()))?;
+        }
         let life = Arc::new_cyclic(|own| Life {
             scenario,
             weather,
@@ -133,7 +140,14 @@ impl Life {
 
     fn moment(&self, next: Option<Operation>) -> Moment {
         let (disk, world) = (self.disk.after_kill(random()), self.world().clone());
-        Moment { disk, world, time_of_day: flumen_host::since_epoch(), next, story: trace::story() }
+        Moment {
+            disk,
+            world,
+            time_of_day: flumen_host::since_epoch(),
+            loses_input: false,
+            next,
+            story: trace::story(),
+        }
     }
 
     fn drain(&self) -> Result<()> {
@@ -196,11 +210,7 @@ impl Life {
                     self.world().published.push(Arc::new(path.to_owned()));
                 }
                 Operation::Sync(purpose) => {
-                    assert!(
-                        SYNCS.contains(&purpose),
-                        "the sync {purpose} is not among those that are tested"
-                    );
-                    self.world().has_had_ignored_syncs |= self.weather.faults.ignored_sync == Some(purpose);
+                    assert!(SYNCS.contains(&purpose), "the sync {purpose} is not tested")
                 }
                 _ => {}
             }

@@ -75,9 +75,7 @@ pub(super) fn run(
     suppressed: Option<Purpose>,
     traces: bool,
 ) -> Result<()> {
-    if traces {
-        trace::enable();
-    }
+    trace::begin(traces);
     let (mut tally, mut seed) = (Tally::default(), first_seed);
     let outcome = loop {
         let outcome = Run::new(seed, suppressed, &mut tally).complete();

@@ -86,7 +86,7 @@ impl Run<'_> {
             sim::set_time_of_day(now);
             flumen_wal::repair(&theirs, disk, |_, _| {})
         })??;
-        let moment = self.after(&moment, Crash::PowerCut);
+        let moment = Moment { loses_input: false, ..self.after(&moment, Crash::PowerCut) };
         let Report { damage, gaps, .. } = self.verify(&moment.disk, dir)?;
         ensure!(damage.is_empty(), "a repair leaves {damage:?}");
         let lost = repair.found.damage.iter().flat_map(|damage| damage.offsets.clone());

@@ -58,8 +58,14 @@ impl<'a> Run<'a> {
     pub(super) fn complete(mut self) -> Result<()> {
         let (disk, time_of_day) = (SimDisk::new(self.rng.u64(..)), Duration::from_secs(1_800_000_000));
         self.scenario.prepare(&disk)?;
-        let mut start =
-            Moment { disk, world: World::default(), time_of_day, next: None, story: String::new() };
+        let mut start = Moment {
+            disk,
+            world: World::default(),
+            time_of_day,
+            loses_input: false,
+            next: None,
+            story: String::new(),
+        };
         // A small run is crashed at every call that changes the disk, and a long one at random.
         let (lives, longest_ms, odds): (_, _, Odds) =
             if self.rng.u8(..3) == 0 { (12, 6000, |_| 0.02) } else { (2, 2500, |_| 1.0) };
@@ -104,6 +110,7 @@ impl<'a> Run<'a> {
             disk,
             world: moment.world.clone(),
             time_of_day: moment.time_of_day + downtime,
+            loses_input: crash == Crash::PowerCut && self.rng.bool(),
             next: None,
             story: trace::story(),
         }
@@ -126,8 +133,10 @@ impl<'a> Run<'a> {
         let odds: Odds = match crash {
             _ if depth == DEEPEST_RECOVERY => |_| 0.0,
             // A recovery's first calls are those that mend.
-            Crash::Kill if depth == 0 => |changes| if changes < 12 { 0.25 } else { 0.02 },
-            _ => |_| 0.004,
+            Crash::Kill if depth == 0 => {
+                |changes| if changes < 12 { 0.2 } else { 1.0 / (changes * 8) as f64 }
+            }
+            _ => |changes| 0.1 / (changes + 20) as f64,
         };
         let (audit, crashes) = self.drain(start, odds)?;
         self.tally.audit += audit;

@@ -4,26 +4,38 @@ use std::cell::RefCell;
 use std::fmt::{self, Write as _};
 use std::io;
 
+use tracing::Event;
+use tracing_subscriber::Registry;
+use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+
 thread_local! {
     /// Simulated threads share one real thread, and so this. `None` unless it was asked for.
     static STORY: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-pub(super) fn enable() {
-    struct Teller;
-    impl io::Write for Teller {
-        fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-            tell(format_args!("{}", String::from_utf8_lossy(line).trim()));
-            Ok(line.len())
-        }
+/// The agent's log is on whether it is kept or not: what a line looks at can change who runs next.
+pub(super) fn begin(is_kept: bool) {
+    STORY.set(is_kept.then(String::new));
+    tracing_subscriber::fmt().with_writer(io::sink).event_format(Teller).init();
+}
 
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
+struct Teller;
+
+impl FormatEvent<Registry, DefaultFields> for Teller {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, Registry, DefaultFields>,
+        _: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        STORY.with_borrow_mut(|story| {
+            let Some(story) = story else { return Ok(()) };
+            write!(story, "{} ", event.metadata().level())?;
+            context.format_fields(Writer::new(story), event)?;
+            writeln!(story)
+        })
     }
-
-    STORY.set(Some(String::new()));
-    tracing_subscriber::fmt().with_writer(|| Teller).with_target(false).without_time().init();
 }
 
 pub(super) fn tell(line: fmt::Arguments<'_>) {

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Channel;
 use crate::format::Format;
+use crate::store::or_absent;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Tail {
@@ -42,7 +43,8 @@ impl Tail {
 
     pub(super) fn sync_folder(&self, channel: &Channel<'_>, purpose: Purpose) -> Result<()> {
         let folder = self.folder();
-        channel.disk().sync_dir(folder, purpose).with_context(|| format!("cannot sync {}", folder.display()))
+        or_absent(channel.disk().sync_dir(folder, purpose))
+            .with_context(|| format!("cannot sync {}", folder.display()))
     }
 
     /// Ends the file after its last good event, and drops this record. With `undelivered`, the
@@ -74,14 +76,15 @@ impl Tail {
                         Printable(self.path.display())
                     );
                 }
-                return Ok(OffsetSet::default());
+                return self.sync_folder(channel, "roll-removal").map(|()| OffsetSet::default());
             }
             stat => stat?.len,
         };
         let (mut kept, mut end) = (OffsetSet::default(), size);
-        if let Some(length) = self.length.filter(|length| *length < size) {
+        // Even what looks settled is synced: an earlier recovery may have been killed before it could.
+        if let Some(length) = self.length.filter(|length| *length <= size) {
             let mut matcher =
-                Matcher { file: channel.disk().edit(&self.path)?, format: self.format, end: length, size };
+                Matcher { file: channel.disk().edit(&self.path)?, format: self.format, end: length };
             while let Some(consumer) = undelivered.as_mut().filter(|_| matcher.end < size) {
                 let events = match consumer.claim() {
                     Ok(Some(events)) => events,
@@ -116,32 +119,36 @@ struct Matcher {
     format: Format,
     /// The end of what has matched.
     end: u64,
-    size: u64,
 }
 
 impl Matcher {
-    /// Returns the front of `events` that the file has next. An event that is cut short by the end
-    /// of the file is completed.
+    /// Returns the front of `events` that the file has next. They are written once more, which
+    /// completes one that is cut short. And after a failed sync, what can be read may be in the page
+    /// cache only, from where no later sync would take it.
     fn take<'a>(&mut self, events: Events<'a>) -> io::Result<Events<'a>> {
         let mut expected = Vec::new();
         self.format.write(events, &mut expected)?;
         let mut found = vec![0; expected.len()];
         let read = self.file.read_at(&mut found, self.end)?;
-        if found == expected && read == expected.len() {
-            self.end += read as u64;
-            return Ok(events);
-        }
+        let matched = if found[..read] == expected { events } else { self.front_in(events, &found[..read])? };
+        expected.clear();
+        self.format.write(matched, &mut expected)?;
+        self.file.write_at(&expected, self.end)?;
+        self.end += expected.len() as u64;
+        Ok(matched)
+    }
 
-        let (mut found, mut next) = (&found[..read], events.offsets().start);
-        while next < events.offsets().end && self.end < self.size {
+    /// The events that `found` begins with, the last perhaps in part.
+    fn front_in<'a>(&self, events: Events<'a>, mut found: &[u8]) -> io::Result<Events<'a>> {
+        let (mut expected, mut next) = (Vec::new(), events.offsets().start);
+        while next < events.offsets().end && !found.is_empty() {
             expected.clear();
             self.format.write(events.within(next..next + 1), &mut expected)?;
-            match found.strip_prefix(&expected[..]) {
-                Some(rest) => found = rest,
-                None if expected.starts_with(found) => self.file.write_at(&expected, self.end)?,
-                None => break,
+            let (front, rest) = found.split_at(expected.len().min(found.len()));
+            if !expected.starts_with(front) {
+                break;
             }
-            (self.end, next) = (self.end + expected.len() as u64, next + 1);
+            (found, next) = (rest, next + 1);
         }
         Ok(events.within(0..next))
     }
