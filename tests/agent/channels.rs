@@ -94,13 +94,7 @@ fn damage_costs_its_frame_is_reported_and_stops_nothing() {
     site.rename("out", "away");
     for part in [0..10, 10..20, 20..30] {
         site.append("in/app.log", lines(0, part.clone()));
-        let agent = site.start();
-        crate::support::wait_until("it is in the log", || {
-            let summary =
-                flumen_wal::Summary::of(&site.path("data/c"), std::sync::Arc::new(flumen_wal::disk::OsDisk));
-            summary.is_ok_and(|summary| summary.backlog == part.end)
-        });
-        agent.stop();
+        site.start_with_backlog(part.end).stop();
     }
     let holds_them = |path: &std::path::PathBuf| path.to_str().unwrap().contains("0000000002-");
     let segment = files_in(&site.path("data/c")).into_iter().find(holds_them).unwrap();
@@ -111,6 +105,43 @@ fn damage_costs_its_frame_is_reported_and_stops_nothing() {
     site.drain().assert_says(0, &["offsets 10 to 19 are lost"]);
     assert_eq!(site.output(), lines(0, 0..10) + &lines(0, 20..30));
     assert_eq!(files_in(&site.path("data/c/damaged")).len(), 1);
+}
+
+#[test]
+fn each_file_but_the_segments_can_be_deleted_halved_scrambled_or_old() {
+    let site = Site::new(&[TAIL, TO_FILE_ROLL, "channels.c.maxBytes = 8000000"]);
+    site.append("in/app.log", lines(0, 0..10));
+    site.drain();
+    let mut files = files_in(&site.path("data"));
+    files.retain(|path| !path.to_str().unwrap().ends_with("seg"));
+    files.extend(["positions.json", "positions.json.flumen"].map(|name| site.path(name)));
+    assert_eq!(files.len(), 4, "{files:?}");
+    let (old, mut end) = (files.iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>(), 10);
+    for (path, old) in files.iter().zip(old) {
+        let scrambled: Vec<_> = old.iter().zip(0u8..=255).map(|(byte, noise)| byte ^ noise ^ 0x5A).collect();
+        for content in [None, Some(&old[..old.len() / 2]), Some(&scrambled), Some(&old)] {
+            // With lines that are only in the log.
+            site.rename("out", "away");
+            site.append("in/app.log", lines(0, end..end + 10));
+            end += 10;
+            site.start_with_backlog(10).stop();
+            site.rename("away", "out");
+            content.map_or_else(|| fs::remove_file(path), |content| fs::write(path, content)).unwrap();
+            site.drain();
+            assert_exact(&site.output(), &lines(0, 0..end));
+        }
+    }
+}
+
+#[test]
+fn an_idle_file_is_not_shipped_again_after_its_events_and_the_checkpoint_are_gone() {
+    let site = Site::new(&[TAIL, TO_FILE_ROLL, "channels.c.retentionSeconds = 0"]);
+    site.append("in/app.log", lines(0, 0..10));
+    (0..2).for_each(|_| drop(site.drain()));
+    Finished::of(&mut site.flumen(&["verify", "--log", "data/c"])).assert_says(0, &["no events"]);
+    ["data/c/checkpoint", "positions.json"].iter().for_each(|name| fs::remove_file(site.path(name)).unwrap());
+    site.drain().assert_says(0, &["delivered 0 events"]);
+    assert_eq!(site.output(), lines(0, 0..10));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod hadoop;
 pub mod lines;
+pub mod volume;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -9,8 +10,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use flumen_wal::Summary;
+use flumen_wal::disk::OsDisk;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
@@ -168,6 +172,17 @@ impl Site {
         let agent = self.start();
         agent.wait_for_log("INFO sink ");
         agent
+    }
+
+    /// Starts the agent, and returns once this many events wait in its log.
+    pub fn start_with_backlog(&self, events: u64) -> Agent {
+        let agent = self.start_ready();
+        wait_until("it is in the log", || self.backlog() == Some(events));
+        agent
+    }
+
+    pub fn backlog(&self) -> Option<u64> {
+        Summary::of(&self.path("data/c"), Arc::new(OsDisk)).ok().map(|summary| summary.backlog)
     }
 
     /// Drains, which must succeed.

@@ -32,7 +32,8 @@ impl Mark {
 pub(crate) fn write(folder: &Folder, log: LogId, mark: Mark) -> Result<()> {
     let path = folder.path(FILE_NAME);
     let bytes = segment::encode_block(MAGIC, log, [mark.sequence, mark.position, mark.end_offset, 0]);
-    disk::replace_file(&*folder.disk, &path, &bytes, Access::Owner, "checkpoint").during("write", &path)
+    disk::replace_file(&*folder.disk, &path, &bytes, Access::Owner, "checkpoint").during("write", &path)?;
+    folder.sync("checkpoint-name")
 }
 
 /// `None` if it is missing, unreadable or damaged.

@@ -53,7 +53,6 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
     commit.seal()?;
     commit.close()?;
     checkpoint::write(&folder, log, lock(&commit.synced).mark)?;
-    folder.sync("repaired-name")?;
 
     for name in found.spoilt_files().filter_map(|path| Name::parse(path.file_name()?.to_str()?)) {
         pack(&folder, log, name, DRAFT_NAME, OnDamage::LeaveOut, &AtomicBool::new(false))?;

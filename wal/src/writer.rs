@@ -78,6 +78,8 @@ impl Writer {
     }
 
     fn open_segment(&mut self, group: &mut Group) -> Result<()> {
+        // Only an opening takes the reserve. Later segments may begin with events, which would use it up.
+        let reserve_bytes = if self.active.is_none() { reserve::bytes(&self.folder) } else { 0 };
         self.seal();
         let (folder, name) = (&self.folder, group.segment.name());
         let mut begin = |file, filled_bytes| {
@@ -85,8 +87,7 @@ impl Writer {
             active.write(group)?;
             active.sync("segment-head").map(|()| active)
         };
-        let reserve_bytes = reserve::bytes(folder);
-        let has_space = folder.space()?.free_bytes >= reserve_bytes;
+        let has_space = reserve_bytes == 0 || folder.space()?.free_bytes >= reserve_bytes;
         // A quota does not show in the free space. Nothing relies on a draft, so it can be begun again.
         let active = match has_space.then(|| begin(folder.create_draft(DRAFT_NAME)?, 0)) {
             Some(Ok(active)) => active,

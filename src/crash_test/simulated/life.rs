@@ -217,7 +217,11 @@ impl Life {
             return Ok(());
         }
 
-        let longest_micros = if matches!(operation, Operation::Sync(_)) { 8000 } else { 200 };
+        let longest_micros = match operation {
+            Operation::Sync(_) if random().is_multiple_of(50) => 100_000,
+            Operation::Sync(_) => 8000,
+            _ => 200,
+        };
         thread::sleep(Duration::from_micros(random() % longest_micros));
         if self.weather.outage.contains(&self.began.elapsed()) && path.starts_with(self.scenario.output_dir())
         {

@@ -29,7 +29,7 @@ use run::Run;
 
 /// Every sync that the agent and its commands make. A run that meets another one fails, so that
 /// none goes untested.
-pub(super) const SYNCS: [Purpose; 27] = [
+pub(super) const SYNCS: [Purpose; 28] = [
     "new-folder",
     "found-folder",
     "group",
@@ -40,6 +40,7 @@ pub(super) const SYNCS: [Purpose; 27] = [
     "packed",
     "packed-name",
     "checkpoint",
+    "checkpoint-name",
     "recovered-tail",
     "recovered-names",
     "read-tail",

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use flumen_host::disk::{self, Disk};
-use flumen_host::sim::{self, Faults, SimDisk};
+use flumen_host::sim::{self, SimDisk};
 use flumen_wal::Report;
 
 use super::life::{Moment, PATIENCE, Span};
@@ -26,7 +26,7 @@ impl Run<'_> {
         let weather = Weather { outage: Duration::ZERO..Duration::MAX, ..Weather::default() };
         let (stopped, _) = self.live(start, Span::Works(Duration::from_secs(3)), weather, |_| 0.0)?;
         for _ in 0..TRIALS {
-            let mut moment = self.after(&stopped, Crash::Kill);
+            let mut moment = Moment { loses_input: false, ..self.after(&stopped, Crash::PowerCut) };
             let dir =
                 self.rng.choice(self.scenario.log_dirs().collect::<Vec<_>>()).expect("there is a channel");
             let (path, is_one_bit) = self.spoil(&moment.disk, &dir)?;
@@ -79,8 +79,7 @@ impl Run<'_> {
     /// Repairs, and cuts the power. The log must be sound, lack nothing more, and have kept every byte.
     fn repair(&mut self, moment: Moment, dir: &Path) -> Result<Moment> {
         let before = moment.disk.after_kill(0);
-        let disk =
-            Arc::new(moment.disk.with_faults(Faults { ignored_sync: self.suppressed, ..Faults::default() }));
+        let disk = self.lying(&moment.disk);
         let (theirs, now) = (dir.to_owned(), moment.time_of_day);
         let repair = sim::run(self.rng.u64(..), PATIENCE, move || {
             sim::set_time_of_day(now);

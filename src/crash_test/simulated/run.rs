@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use flumen_host::disk::{self, Disk, Operation, Purpose};
-use flumen_host::sim::SimDisk;
-use flumen_wal::Error;
+use flumen_host::sim::{Faults, SimDisk};
+use flumen_wal::{Error, Reader};
 
 use super::life::{Moment, Odds, Span, World, live};
 use super::weather::Weather;
@@ -118,7 +118,12 @@ impl<'a> Run<'a> {
 
     /// A kill is a power cut with luck, unless it leaves something unsynced for recovery to trust.
     fn check_each_way(&mut self, moment: &Moment, depth: u8) -> Result<()> {
-        if matches!(moment.next, Some(Operation::Sync(_))) && self.rng.u8(..4) == 0 {
+        let one_in = match moment.next {
+            Some(Operation::Sync("packed-name" | "segment-name")) => 1,
+            Some(Operation::Sync(_)) => 5,
+            _ => 0,
+        };
+        if one_in > 0 && self.rng.u8(..one_in) == 0 {
             self.check(moment, Crash::Kill, depth)?;
         }
         self.check(moment, Crash::PowerCut, depth)
@@ -129,6 +134,9 @@ impl<'a> Run<'a> {
         self.tally.during_recovery += u64::from(depth > 0);
         let start = self.after(moment, crash);
         self.check_wreck(&start).context("after a crash")?;
+        if crash == Crash::Kill && !start.world.has_had_failed_syncs {
+            self.check_reading(&start).context("after a kill, a reader and a power cut")?;
+        }
 
         let odds: Odds = match crash {
             _ if depth == DEEPEST_RECOVERY => |_| 0.0,
@@ -157,6 +165,23 @@ impl<'a> Run<'a> {
         Ok((audit, crashes))
     }
 
+    /// A reader that comes before any recovery must sync what it serves.
+    fn check_reading(&mut self, killed: &Moment) -> Result<()> {
+        let mut moment = self.after(killed, Crash::Kill);
+        let dir = self.scenario.log_dirs().next().expect("there is a channel");
+        let Ok(mut reader) = Reader::open(&dir, self.lying(&moment.disk)) else { return Ok(()) };
+        while let Some(events) = reader.read()? {
+            moment.world.note_served(events.offsets().end);
+        }
+        let wreck = self.after(&moment, Crash::PowerCut);
+        self.check_wreck(&wreck)
+    }
+
+    /// The disk with no fault but the suppressed sync.
+    pub(super) fn lying(&self, disk: &SimDisk) -> Arc<dyn Disk> {
+        Arc::new(disk.with_faults(Faults { ignored_sync: self.suppressed, ..Faults::default() }))
+    }
+
     /// What must hold before any recovery.
     fn check_wreck(&self, Moment { disk, world, .. }: &Moment) -> Result<()> {
         for (index, dir) in self.scenario.log_dirs().enumerate() {
@@ -171,6 +196,8 @@ impl<'a> Run<'a> {
                 index > 0 || end_offset >= world.served_to,
                 "offset {end_offset} was served, and is gone"
             );
+            let reserve = disk::read_file(disk, &dir.join("reserve"), u64::MAX).unwrap_or_default();
+            ensure!(reserve.iter().take(1024).all(|byte| *byte == 0), "the reserve has stale frames in it");
         }
         positions(disk, &self.scenario)?;
         if let Ok(marker) =

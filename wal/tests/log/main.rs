@@ -1,12 +1,16 @@
-//! The log through its public interface, on the real disk.
+//! The log through its public interface, on the real disk and on the simulated one.
 
 mod appending;
+mod crashes;
+mod damage;
 mod delivery;
 mod faulty_disk;
+mod full_disk;
 mod model;
 mod reading;
 mod recovery;
 mod retention;
+mod simulated;
 
 use std::fs;
 use std::ops::Range;

@@ -109,7 +109,7 @@ fn an_expired_offset_names_the_oldest_that_is_left() {
 }
 
 #[test]
-fn a_read_error_that_passes_is_not_noticed_and_one_that_stays_is_not_damage() {
+fn a_read_error_that_passes_is_not_noticed_and_an_outage_is_not_damage() {
     let (dir, failures) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
     let theirs = Arc::clone(&failures);
     let options = hooked(move |operation| {
@@ -124,7 +124,8 @@ fn a_read_error_that_passes_is_not_noticed_and_one_that_stays_is_not_damage() {
     assert_holds(log.reader(), 0..30);
 
     let mut consumer = log.consumer();
-    failures.store(3, SeqCst);
+    failures.store(usize::MAX, SeqCst);
     assert!(matches!(consumer.claim(), Err(Error::Io { action: "read", .. })));
+    failures.store(0, SeqCst);
     assert_eq!(consumer.claim().unwrap().unwrap().offsets(), 0..10);
 }

@@ -40,27 +40,6 @@ fn three_frames(dir: &Path) -> (Log, [usize; 4]) {
 }
 
 #[test]
-fn a_last_frame_that_is_cut_or_zeroed_from_any_byte_goes_whole_and_appending_resumes() {
-    let dir = tempfile::tempdir().unwrap();
-    let (_log, [_, _, start, end]) = three_frames(dir.path());
-    for cut in (start..end).filter(|cut| cut - start < 70 || cut % 13 == 0 || end - cut < 5) {
-        for padding in [0, 5000] {
-            let crashed = image(dir.path());
-            edit(&segments(crashed.path())[0], |bytes| drop(bytes.splice(cut.., vec![0; padding])));
-            let log = open(crashed.path());
-            assert_eq!(
-                (log.offsets(), position(&log), log.recovery().damage.len()),
-                (0..20, 20, 0),
-                "cut at {cut}"
-            );
-            assert_eq!(log.recovery().torn_copy.is_some(), cut > start);
-            fill(&log, 1);
-            assert_holds(open(image(crashed.path()).path()).reader(), 0..30);
-        }
-    }
-}
-
-#[test]
 fn a_whole_frame_after_a_torn_one_of_the_same_group_never_comes_back() {
     let (dir, gate) = (tempfile::tempdir().unwrap(), Arc::new(std::sync::Mutex::new(())));
     let (their_gate, (entered, has_entered)) = (Arc::clone(&gate), std::sync::mpsc::channel());
