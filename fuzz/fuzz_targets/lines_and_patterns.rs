@@ -2,6 +2,7 @@
 
 #![no_main]
 
+#[expect(dead_code, reason = "the sources use more of it")]
 #[path = "../../ingest/src/lines.rs"]
 mod lines;
 #[path = "../../ingest/src/pattern.rs"]

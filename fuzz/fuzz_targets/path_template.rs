@@ -6,11 +6,9 @@
 #[path = "../../export/src/template/mod.rs"]
 mod template;
 
-use std::sync::Arc;
-
 use arbitrary::Arbitrary;
-use flumen_fuzz::MemoryDisk;
-use flumen_wal::Batch;
+use flumen_fuzz::{open_log, simulate};
+use flumen_wal::{Batch, Events};
 use jiff::tz::TimeZone;
 use libfuzzer_sys::{Corpus, fuzz_target};
 use template::{Clock, Rounding, Router, Template, Unit};
@@ -41,7 +39,7 @@ fuzz_target!(|input: Input<'_>| -> Corpus {
         rounding: Rounding::new(UNITS[usize::from(unit) % UNITS.len()], value.into()).ok(),
         ignores_header: false,
     };
-    let mut router = Router::new(template, clock, input.allows_colons);
+    let router = Router::new(template, clock, input.allows_colons);
 
     let mut batch = Batch::new();
     // The first event shows what the template does by itself: its author may write `..`.
@@ -50,20 +48,24 @@ fuzz_target!(|input: Input<'_>| -> Corpus {
         let (a, timestamp) = (a.repeat(repeats.into()), (millis >> 15).to_string());
         batch.push_with_headers(b"", &[("a", &a), ("b", b), ("timestamp", &timestamp)]);
     }
-    let log = Arc::<MemoryDisk>::default().open_log().unwrap();
-    log.append(&batch, &[]).unwrap();
-    let mut reader = log.reader();
-    let mut events = reader.read().unwrap().unwrap();
+    let allows_colons = input.allows_colons;
+    simulate(move |disk| {
+        let log = open_log(disk).unwrap();
+        log.append(&batch, &[]).unwrap();
+        check(router, log.reader().read().unwrap().unwrap(), allows_colons);
+    });
+    Corpus::Keep
+});
 
+fn check(mut router: Router, mut events: Events<'_>, allows_colons: bool) {
     let mut own_climbs = None;
     while let Some((path, run)) = router.route(events) {
         let climbs = path.split('/').filter(|name| *name == "..").count();
         assert!(climbs <= *own_climbs.get_or_insert(climbs), "{path:?} climbs");
         assert!(!path.contains(char::is_control), "{path:?} has a control character");
-        assert!(input.allows_colons || !path.contains(':'), "{path:?} has a colon");
+        assert!(allows_colons || !path.contains(':'), "{path:?} has a colon");
         assert!(path.split('/').all(|name| name.len() <= 255), "{path:?} has too long a name");
         assert!(!run.offsets().is_empty());
         events = events.within(run.offsets().end..u64::MAX);
     }
-    Corpus::Keep
-});
+}

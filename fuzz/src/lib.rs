@@ -1,136 +1,86 @@
-//! What the targets share: a disk in memory, which is fast and starts empty for every input.
+//! What the targets share. Each input runs on a simulated machine, which is fast, starts empty, and
+//! does the same every time.
 
-use std::any::Any;
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::io::{ErrorKind, Result};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+pub mod files;
 
-use flumen_wal::disk::{Access, Disk, File, Space};
-use flumen_wal::{Log, Options};
+use std::hint::black_box;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-/// The log's folder on a [`MemoryDisk`].
-pub const DIR: &str = "log";
+use flumen_host::disk::{Access, Disk};
+use flumen_host::sim::{self, SimDisk};
+use flumen_wal::{Batch, Change, Error, Events, Log, Options, Reader};
 
-/// Every folder exists, and every write is durable.
-#[derive(Debug, Default)]
-pub struct MemoryDisk(Mutex<BTreeMap<PathBuf, MemoryFile>>);
+/// The log's folder.
+pub const DIR: &str = "/";
 
-#[derive(Debug, Clone, Default)]
-struct MemoryFile(Arc<Mutex<Vec<u8>>>);
+/// Far more than an input has frames, so a loop that gets here is going nowhere.
+const MAX_READS: usize = 10_000;
 
-impl MemoryDisk {
-    /// Puts a file in the log's folder.
-    pub fn put(&self, name: &str, bytes: Vec<u8>) {
-        self.files().insert(Path::new(DIR).join(name), MemoryFile(Arc::new(Mutex::new(bytes))));
-    }
-
-    /// No janitor runs, so that an input does the same every time.
-    pub fn open_log(self: Arc<Self>) -> flumen_wal::Result<Log> {
-        Log::open(Path::new(DIR), Options { disk: self, maintain_in_background: false, ..Options::default() })
-    }
-
-    fn files(&self) -> MutexGuard<'_, BTreeMap<PathBuf, MemoryFile>> {
-        self.0.lock().unwrap()
-    }
-
-    fn find(&self, path: &Path) -> Result<MemoryFile> {
-        Ok(self.files().get(path).ok_or(ErrorKind::NotFound)?.clone())
-    }
-
-    fn check_free(&self, path: &Path) -> Result<()> {
-        if self.files().contains_key(path) { Err(ErrorKind::AlreadyExists.into()) } else { Ok(()) }
-    }
+pub fn simulate(work: impl FnOnce(&SimDisk) + 'static) {
+    sim::run(0, Duration::MAX, || work(&SimDisk::new(0))).unwrap();
 }
 
-impl Disk for MemoryDisk {
-    fn create(&self, path: &Path, _: Access) -> Result<Box<dyn File>> {
-        self.check_free(path)?;
-        Ok(Box::new(self.files().entry(path.to_owned()).or_default().clone()))
-    }
-
-    fn open(&self, path: &Path) -> Result<Box<dyn File>> {
-        Ok(Box::new(self.find(path)?))
-    }
-
-    fn edit(&self, path: &Path) -> Result<Box<dyn File>> {
-        self.open(path)
-    }
-
-    fn size(&self, path: &Path) -> Result<u64> {
-        Ok(self.find(path)?.bytes().len() as u64)
-    }
-
-    fn replace(&self, from: &Path, to: &Path) -> Result<()> {
-        let mut files = self.files();
-        let file = files.remove(from).ok_or(ErrorKind::NotFound)?;
-        files.insert(to.to_owned(), file);
-        Ok(())
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.check_free(to)?;
-        self.replace(from, to)
-    }
-
-    fn remove(&self, path: &Path) -> Result<()> {
-        self.files().remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
-    }
-
-    fn create_dir(&self, _: &Path, _: Access) -> Result<()> {
-        Ok(())
-    }
-
-    fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
-        let files = self.files();
-        let inside = files.keys().filter(|path| path.parent() == Some(dir));
-        Ok(inside.filter_map(|path| Some(path.file_name()?.to_owned())).collect())
-    }
-
-    fn sync_dir(&self, _: &Path) -> Result<()> {
-        Ok(())
-    }
-
-    fn lock(&self, _: &Path) -> Result<Option<Box<dyn Any + Send + Sync>>> {
-        Ok(Some(Box::new(())))
-    }
-
-    fn space(&self, _: &Path) -> Result<Space> {
-        Ok(Space { total_bytes: 1 << 40, free_bytes: 1 << 40 })
-    }
+/// Puts a file in the log's folder, in place of any other.
+pub fn put(disk: &SimDisk, name: &str, bytes: &[u8]) {
+    let path = Path::new(DIR).join(name);
+    let _ = disk.remove(&path);
+    disk.create(&path, Access::Owner).unwrap().write_at(bytes, 0).unwrap();
 }
 
-impl MemoryFile {
-    fn bytes(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.0.lock().unwrap()
-    }
+pub fn open_log(disk: &SimDisk) -> flumen_wal::Result<Log> {
+    let disk = Arc::new(disk.clone());
+    Log::open(
+        Path::new(DIR),
+        Options { disk, segment_bytes: 8 << 10, maintain_in_background: false, ..Options::default() },
+    )
 }
 
-impl File for MemoryFile {
-    fn read_at(&mut self, buffer: &mut [u8], position: u64) -> Result<usize> {
-        let bytes = self.bytes();
-        let rest = bytes.get(position as usize..).unwrap_or_default();
-        let len = rest.len().min(buffer.len());
-        buffer[..len].copy_from_slice(&rest[..len]);
-        Ok(len)
-    }
+pub fn open_reader(disk: &SimDisk) -> flumen_wal::Result<Reader> {
+    Reader::open(Path::new(DIR), Arc::new(disk.clone()))
+}
 
-    fn write_at(&mut self, new: &[u8], position: u64) -> Result<()> {
-        let (mut bytes, start) = (self.bytes(), position as usize);
-        let missing = (start + new.len()).saturating_sub(bytes.len());
-        // `resize` goes byte by byte in an instrumented build.
-        bytes.append(&mut vec![0; missing]);
-        bytes[start..][..new.len()].copy_from_slice(new);
-        Ok(())
-    }
+pub fn verify(disk: &SimDisk) -> flumen_wal::Result<flumen_wal::Report> {
+    flumen_wal::verify(Path::new(DIR), Arc::new(disk.clone()), |_, _| {})
+}
 
-    fn truncate(&mut self, length: u64) -> Result<()> {
-        self.bytes().resize(length as usize, 0);
-        Ok(())
+/// Returns how many events it could read.
+pub fn read_to_end(mut reader: Reader) -> usize {
+    let mut count = 0;
+    for _ in 0..MAX_READS {
+        match reader.read() {
+            Ok(Some(events)) => count += inspect(events),
+            Err(Error::Damaged(_)) => {}
+            Ok(None) | Err(_) => return count,
+        }
     }
+    panic!("the reader never reaches the end");
+}
 
-    fn sync(&mut self) -> Result<()> {
-        Ok(())
+/// Appends an event, compresses, and delivers all. Returns how many events that was.
+pub fn deliver(log: &Log) -> usize {
+    black_box((log.backlog(), log.state().under::<u64>("").ok()));
+    let _ = log.append(&Batch::of_lines(b"new\n"), &[]);
+    let _ = log.maintain();
+    let (mut consumer, mut count) = (log.consumer(), 0);
+    for _ in 0..MAX_READS {
+        match consumer.claim() {
+            Ok(Some(events)) => {
+                count += inspect(events);
+                let _ = log.append(&Batch::new(), &[Change::Deliver(events.offsets().into())]);
+            }
+            Err(Error::Damaged(_)) => {}
+            Ok(None) | Err(_) => return count,
+        }
     }
+    panic!("the consumer never reaches the end");
+}
+
+/// Bodies and headers are decoded only when they are asked for.
+pub fn inspect(events: Events<'_>) -> usize {
+    let bodies: usize = events.iter().map(|event| event.body().len()).sum();
+    assert_eq!(bodies as u64, events.body_bytes());
+    black_box(events.stored_with::<u64>("a").ok());
+    events.iter().inspect(|event| _ = black_box((event.headers().count(), event.header("a")))).count()
 }

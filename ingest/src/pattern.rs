@@ -8,7 +8,8 @@ pub(crate) struct Pattern(Regex);
 
 impl Pattern {
     pub(crate) fn whole(java: &str) -> Result<Self, String> {
-        let translated = translate(java);
+        let translated =
+            translate(java).map_err(|error| format!("{java:?} is not a regular expression: {error}"))?;
         // Alone first, so that `a)(b` cannot borrow the parentheses that are put around it.
         let regex = Regex::new(&translated).and_then(|_| Regex::new(&format!(r"\A(?:{translated})\z")));
         regex.map(Self).map_err(|error| format!("{java:?} is not a regular expression: {error}"))
@@ -21,7 +22,7 @@ impl Pattern {
 }
 
 /// Rewrites the escapes that mean something else here, or nothing. Java's classes are ASCII.
-fn translate(java: &str) -> String {
+fn translate(java: &str) -> Result<String, &'static str> {
     let (mut out, mut rest) = (String::new(), java);
     while let Some((before, escaped)) = rest.split_once('\\') {
         out.push_str(before);
@@ -36,6 +37,8 @@ fn translate(java: &str) -> String {
             "S" => out.push_str(r"[^\x20\t-\r]"),
             "h" => out.push_str(r"[\t\p{Zs}]"),
             "H" => out.push_str(r"[^\t\p{Zs}]"),
+            // Not Java's, and the library allocates for as many groups as the number after it says.
+            "g" => return Err("\\g is no escape"),
             "<" | ">" => out.push_str(letter),
             "Q" => {
                 let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
@@ -49,7 +52,7 @@ fn translate(java: &str) -> String {
             _ => out.extend(["\\", letter]),
         }
     }
-    out + rest
+    Ok(out + rest)
 }
 
 /// Takes `{Alpha}` or its like from the front of `text`.
@@ -83,6 +86,15 @@ mod tests {
         for (pattern, text, expected) in cases {
             assert_eq!(Pattern::whole(pattern).unwrap().matches(text), expected, "{pattern} on {text}");
         }
-        assert!(Pattern::whole("a)(b").is_err());
+        let vast_groups = [
+            r"\g77777777772",
+            r"\k<77777777772>",
+            r"\77777777772",
+            "(?(77777777772)a)",
+            "(?77777777772)",
+            "(?P>77777777772)",
+            "(?P=77777777772)",
+        ];
+        assert!(vast_groups.iter().chain(&["a)(b"]).all(|pattern| Pattern::whole(pattern).is_err()));
     }
 }

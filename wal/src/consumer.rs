@@ -8,30 +8,27 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::commit::Commit;
+use crate::delivery::Delivery;
 use crate::folder::Folder;
-use crate::offsets::Delivery;
 use crate::sync::Mutex;
 use crate::{Batch, Change, Damage, Error, Events, OffsetSet, Reader, Result, lock};
 
-/// A longer gap is written off in steps, since a set of offsets grows with its span.
-const MAX_WRITE_OFF: u64 = 1 << 28;
-
 /// The undelivered offsets that no consumer holds.
 pub(crate) struct Unclaimed {
-    /// All from here on,
-    fresh_from: u64,
-    /// and these below it.
+    /// All that were not delivered or claimed,
+    taken: Delivery,
+    /// and these, which were given back.
     returned: OffsetSet,
 }
 
 impl Unclaimed {
     pub(crate) fn new(delivery: &Delivery) -> Self {
-        let (fresh_from, returned) = delivery.frontier();
-        Self { fresh_from, returned }
+        Self { taken: delivery.clone(), returned: OffsetSet::default() }
     }
 
     fn first_run(&self) -> Range<u64> {
-        self.returned.runs().next().unwrap_or(self.fresh_from..u64::MAX)
+        let fresh = self.taken.first_hole();
+        self.returned.runs().next().filter(|run| run.start < fresh.start).unwrap_or(fresh)
     }
 
     /// Takes the front of the first run, if that still begins within `offsets`.
@@ -39,15 +36,13 @@ impl Unclaimed {
         let run = Some(self.first_run()).filter(|run| offsets.contains(&run.start))?;
         let taken = run.start..run.end.min(offsets.end);
         self.returned.remove(taken.clone());
-        self.fresh_from = self.fresh_from.max(taken.end);
+        self.taken.add_span(taken.clone());
         Some(taken)
     }
 
     fn take(&mut self, offsets: &OffsetSet) {
-        let end = offsets.last().map_or(0, |last| last + 1).max(self.fresh_from);
-        self.returned.insert(self.fresh_from..end);
         self.returned.subtract(offsets);
-        self.fresh_from = end;
+        self.taken.add(offsets);
     }
 }
 
@@ -63,7 +58,7 @@ pub struct Consumer {
 impl Consumer {
     /// Claims the oldest unclaimed events, up to the end of their frame. `None` if there are none.
     ///
-    /// Events that are damaged or missing are written off with [`Self::write_off`] and returned as
+    /// Events that are damaged or missing are written off, as by [`Self::write_off`], and returned as
     /// [`Error::Damaged`], once. The next call goes on after them.
     pub fn claim(&mut self) -> Result<Option<Events<'_>>> {
         let claimed = loop {
@@ -82,14 +77,13 @@ impl Consumer {
                 }
                 Err(error) => return Err(error),
             };
-            let Some(offsets) =
-                lock(&self.unclaimed).take_within(start..damage.offsets.end.min(start + MAX_WRITE_OFF))
-            else {
+            // First, so that a failure leaves the events to be claimed again.
+            self.keep_bytes(&damage)?;
+            let Some(offsets) = lock(&self.unclaimed).take_within(start..damage.offsets.end) else {
                 continue;
             };
-            let damage = Damage { offsets, ..damage };
-            self.write_off(&damage).inspect_err(|_| self.release(&damage.offsets.clone().into()))?;
-            return Err(Error::Damaged(damage));
+            self.commit.append(&Batch::new(), &[Change::WriteOff(offsets.clone())])?;
+            return Err(Error::Damaged(Damage { offsets, ..damage }));
         };
         lock(&self.commit.synced).cache.claimed_to = claimed.end;
         self.reader.seek(claimed.start);
@@ -112,10 +106,15 @@ impl Consumer {
 
     /// Keeps a copy of damaged bytes in the log's `damaged` folder, and ends the wait for their events.
     pub fn write_off(&self, damage: &Damage) -> Result<()> {
+        self.keep_bytes(damage)?;
+        self.commit.append(&Batch::new(), &[Change::WriteOff(damage.offsets.clone())]).map(drop)
+    }
+
+    fn keep_bytes(&self, damage: &Damage) -> Result<()> {
         if !damage.bytes.is_empty() {
             self.folder.set_aside(&damage.path, damage.bytes.clone())?;
         }
-        self.commit.append(&Batch::new(), &[Change::Deliver(damage.offsets.clone().into())]).map(drop)
+        Ok(())
     }
 
     /// Wakes `waker` once, when there may be events to claim: at once, if there are some now.

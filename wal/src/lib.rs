@@ -46,6 +46,7 @@ mod cache;
 mod checkpoint;
 mod commit;
 mod consumer;
+mod delivery;
 mod error;
 mod events;
 mod folder;

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::checkpoint::{self, Mark};
+use crate::delivery::Delivery;
 use crate::disk::{AlignedBuf, BLOCK_BYTES, Disk, File};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::frame::{self, Kind, Label};
-use crate::offsets::Delivery;
 use crate::packed::Unpacked;
 use crate::scanner::Scanner;
 use crate::segment::{LogId, Name};
@@ -77,10 +77,11 @@ impl Survey {
 
     /// Of a log that another process may be writing, and so packing and removing segments of.
     pub(crate) fn of_existing(folder: &Folder) -> Result<Self> {
-        let survey = match Self::take(folder) {
-            Err(error) if error.is_not_found() => Self::take(folder),
-            survey => survey,
-        };
+        let mut survey = Self::take(folder);
+        for _ in 0..8 {
+            survey =
+                survey.or_else(|error| if error.is_not_found() { Self::take(folder) } else { Err(error) });
+        }
         survey?.ok_or_else(|| Error::NotALog(folder.dir.clone()))
     }
 

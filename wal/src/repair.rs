@@ -5,7 +5,6 @@
 //! so a repair that is interrupted is simply run again.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,7 +16,7 @@ use crate::opening::Opening;
 use crate::pack::{OnDamage, pack};
 use crate::segment::Name;
 use crate::verify::{self, GAPS_KEY, Report};
-use crate::{Batch, Change, Options, Result, checkpoint, lock};
+use crate::{Batch, Change, Options, Result, checkpoint, lock, offsets};
 
 const DRAFT_NAME: &str = "repair.tmp";
 
@@ -49,7 +48,9 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
 
     // Two new segments carry the state, whatever has become of the older snapshots.
     let Opening { log, commit, .. } = Opening::recover(&folder, &Options::default())?;
-    commit.append(&Batch::new(), &[Change::put(GAPS_KEY, &all_gaps(&found))])?;
+    let mut gaps = found.damage.iter().map(|damage| &damage.offsets).chain(&found.gaps).cloned().collect();
+    offsets::join(&mut gaps);
+    commit.append(&Batch::new(), &[Change::put(GAPS_KEY, &gaps)])?;
     commit.seal()?;
     commit.close()?;
     checkpoint::write(&folder, log, lock(&commit.synced).mark)?;
@@ -62,19 +63,4 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
         }
     }
     Ok(Repair { found, copies })
-}
-
-/// The old gaps and the new ones, joined where they touch.
-fn all_gaps(found: &Report) -> Vec<Range<u64>> {
-    let lost = found.damage.iter().map(|damage| &damage.offsets).filter(|offsets| !offsets.is_empty());
-    let mut gaps: Vec<_> = lost.chain(&found.gaps).cloned().collect();
-    gaps.sort_by_key(|gap| gap.start);
-    gaps.dedup_by(|next, gap| {
-        let touches = next.start <= gap.end;
-        if touches {
-            gap.end = gap.end.max(next.end);
-        }
-        touches
-    });
-    gaps
 }

@@ -1,12 +1,12 @@
 //! What the log remembers beside its events: positions, intents and delivery.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::offsets::Delivery;
+use crate::delivery::Delivery;
 use crate::{Error, OffsetSet, Result};
 
 /// A change to the [`State`]. It commits in the same frame as the batch that it is given with.
@@ -18,12 +18,23 @@ pub enum Change {
     Delete(String),
     /// Marks events as delivered, which lets retention remove them.
     Deliver(OffsetSet),
+    /// The same for events that are lost.
+    WriteOff(Range<u64>),
 }
 
 impl Change {
     /// Stores `value` under `key`, for [`State::get`] to read.
     pub fn put(key: impl Into<String>, value: &impl Serialize) -> Self {
         Self::Put(key.into(), encode(value))
+    }
+
+    /// The highest offset that it is done with.
+    pub(crate) fn last_offset(&self) -> Option<u64> {
+        match self {
+            Self::Put(..) | Self::Delete(_) => None,
+            Self::Deliver(offsets) => offsets.last(),
+            Self::WriteOff(offsets) => offsets.clone().next_back(),
+        }
     }
 }
 
@@ -55,6 +66,7 @@ impl State {
                 Change::Put(key, value) => drop(self.values.insert(key.clone(), value.clone())),
                 Change::Delete(key) => drop(self.values.remove(key)),
                 Change::Deliver(offsets) => self.delivery.add(offsets),
+                Change::WriteOff(offsets) => self.delivery.add_span(offsets.clone()),
             }
         }
     }

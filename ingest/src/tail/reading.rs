@@ -83,7 +83,8 @@ impl Tailer {
             return Ok(());
         }
         if self.table[number].record.mark.is_fresh() {
-            let verdict = self.judge(number)?;
+            let verdict =
+                if self.rewind_forebear(number, outlet)? { self.judge(number)? } else { Verdict::Wait };
             if let Verdict::Wait = verdict {
                 self.table.waiting.insert(number);
             }
@@ -167,7 +168,7 @@ impl Tailer {
                 Ok(false)
             }
             Chunk::Replaced => {
-                let goes_on = self.rewind(number, outlet)?;
+                let goes_on = self.rewind(number, number, outlet)?;
                 if !goes_on {
                     self.note_overwritten(number);
                 }

@@ -12,8 +12,9 @@ use flumen_host::disk::Followed;
 use flumen_wal::Events;
 
 use super::Tailer;
-use super::file::{FileId, Record};
+use super::file::Record;
 use super::mark::{Mark, WINDOW_BYTES};
+use super::names::originals_of;
 use super::reading::Fault;
 use super::table::Number;
 use crate::{Outlet, lines};
@@ -22,26 +23,47 @@ use crate::{Outlet, lines};
 const LIKELY_LOSS_MS: i64 = 600_000;
 
 impl Tailer {
-    /// A disk can get another number at each boot. An inode that was born in the same instant, and
-    /// has the same path, is the same file.
-    pub(super) fn renumber_devices(&mut self) {
-        let (disk, mut renumbered) = (&self.table.disk, Vec::new());
-        for (number, file) in self.table.iter().filter(|(_, file)| file.record.boot != disk.boot_id()) {
-            let (known, Ok(stat)) = (file.record.id, disk.stat(file.record.path())) else { continue };
-            let id = FileId::of(&stat);
-            if id.born.is_some() && id.device != known.device && id == (FileId { device: id.device, ..known })
+    /// For an open file that nothing was taken from. It may be such a file under a new device number,
+    /// or the copy that a rotation has made of one since, and is then its heir. Returns `false` if
+    /// that cannot be told yet.
+    pub(super) fn rewind_forebear(&mut self, number: Number, outlet: &mut Outlet) -> Result<bool, Fault> {
+        let stranger = &self.table[number];
+        let namesakes =
+            originals_of(stranger.record.path()).flat_map(|origin| self.table.with_origin(&origin));
+        for other in namesakes.collect::<Vec<_>>() {
+            let (stranger, file) = (&self.table[number], &self.table[other]);
+            if file.record.id == stranger.record.id
+                || !self.may_have_lost_end(&file.record, stranger.opened())?
             {
-                renumbered.push((number, id));
+                continue;
+            }
+            if file.gone.is_some() {
+                self.rewind(other, number, outlet)?;
+            } else if file.is_unreadable || self.table.dirty.contains(&other) {
+                return Ok(false);
             }
         }
-        renumbered.into_iter().for_each(|(number, id)| self.table.edit(number, |record| record.id = id));
+        Ok(true)
     }
 
-    /// For an open file whose mark does not hold. Returns whether that was a power cut's doing.
-    pub(super) fn rewind(&mut self, number: Number, outlet: &mut Outlet) -> Result<bool, Fault> {
-        let (key, file) = (self.table.key(number), &self.table[number]);
-        let (record, handle) = (&file.record, file.opened());
-        if record.boot == self.table.disk.boot_id() || !record.mark.shares_full_head_with(handle)? {
+    fn may_have_lost_end(&self, record: &Record, file: &dyn Followed) -> io::Result<bool> {
+        Ok(record.boot != self.table.disk.boot_id()
+            && !record.is_ignored
+            && record.mark.shares_full_head_with(file)?
+            && !record.mark.holds_for(file)?)
+    }
+
+    /// Takes the mark of `number` back to what the open file `witness` still has, if a power cut
+    /// explains the difference. Returns whether it did.
+    pub(super) fn rewind(
+        &mut self,
+        number: Number,
+        witness: Number,
+        outlet: &mut Outlet,
+    ) -> Result<bool, Fault> {
+        let (key, record, handle) =
+            (self.table.key(number), &self.table[number].record, self.table[witness].opened());
+        if !self.may_have_lost_end(record, handle)? {
             return Ok(false);
         }
         let mut common = None;

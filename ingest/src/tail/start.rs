@@ -102,7 +102,6 @@ impl Tailer {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|number| self.note_rotation(number));
-        self.renumber_devices();
         let stored: HashSet<_> = self.table.iter().map(|(number, _)| number).collect();
         self.scan();
 

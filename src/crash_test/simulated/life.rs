@@ -32,7 +32,6 @@ pub(super) struct World {
     /// The end of what a reader of the first log was served.
     pub served_to: u64,
     pub has_had_failed_syncs: bool,
-    pub has_had_full_disk: bool,
 }
 
 impl World {
@@ -100,9 +99,8 @@ pub(super) fn live(
         let Moment { disk, mut world, .. } = start;
         disk.limit_space(&scenario.data_dir(), None);
         world.has_had_failed_syncs |= weather.faults.failed_sync > 0.0;
-        world.has_had_full_disk |= !weather.full_disk.is_empty();
         // Where such a file goes on, only a log that has kept its lines can tell.
-        if start.loses_input && scenario.retains() && !world.has_had_full_disk {
+        if start.loses_input && scenario.retains() {
             world.application.lose_ends(&disk, &scenario, &mut Rng::with_seed(random()))?;
         }
         let life = Arc::new_cyclic(|own| Life {

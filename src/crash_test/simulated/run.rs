@@ -92,6 +92,10 @@ impl<'a> Run<'a> {
         odds: Odds,
     ) -> Result<(Moment, Vec<Moment>)> {
         weather.faults.ignored_sync = self.suppressed;
+        // A full disk would take the delivered events, which such a scenario relies on.
+        if self.scenario.retains() {
+            weather.full_disk = Default::default();
+        }
         live(&self.scenario, start, span, weather, odds, self.rng.u64(..))
     }
 

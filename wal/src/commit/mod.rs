@@ -178,12 +178,10 @@ impl Commit {
 
         let mut queue = lock(&self.queue);
         queue.check()?;
-        for change in changes {
-            if let Change::Deliver(offsets) = change
-                && let Some(offset) = offsets.last().filter(|last| *last >= queue.open.end_offset)
-            {
-                return Err(Error::NotStored(offset));
-            }
+        if let Some(offset) =
+            changes.iter().filter_map(Change::last_offset).find(|last| *last >= queue.open.end_offset)
+        {
+            return Err(Error::NotStored(offset));
         }
         // Frames without events are never refused for space: it is they that free it.
         if !batch.is_empty() {

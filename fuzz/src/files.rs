@@ -1,9 +1,13 @@
 //! Builds a log's files. Each layer is well formed unless the input damages it, and is summed
 //! afterwards: a fuzzer cannot guess a checksum, and would never get past the first.
 
+use std::ops::Range;
+
 use arbitrary::Arbitrary;
-use flumen_fuzz::MemoryDisk;
+use flumen_host::sim::SimDisk;
 use flumen_wal::{Change, OffsetSet};
+
+use crate::put;
 
 const LOG_ID: [u8; 16] = [7; 16];
 
@@ -16,9 +20,9 @@ const PACKED: u8 = 3;
 pub enum Number {
     Right,
     Off(i8),
-    /// A gap in the offsets is written off piece by piece, so a vast one is slow by design.
-    Any(u32),
-    BelowMax(u8),
+    Any(u64),
+    /// Limits are powers of two.
+    NearPowerOfTwo(u8, i8),
 }
 
 impl Number {
@@ -26,8 +30,10 @@ impl Number {
         match *self {
             Self::Right => right,
             Self::Off(by) => right.saturating_add_signed(by.into()),
-            Self::Any(number) => (number >> 6).into(),
-            Self::BelowMax(by) => u64::MAX - u64::from(by),
+            Self::Any(number) => number,
+            Self::NearPowerOfTwo(power, by) => {
+                1u64.unbounded_shl((power % 65).into()).wrapping_add_signed(by.into())
+            }
         }
     }
 }
@@ -60,7 +66,7 @@ pub struct Files {
 }
 
 #[derive(Debug, Arbitrary)]
-struct Checkpoint {
+pub struct Checkpoint {
     sequence: Number,
     position: Number,
     end_offset: Number,
@@ -78,7 +84,7 @@ struct Segment {
 }
 
 #[derive(Debug, Arbitrary)]
-struct Frame {
+pub struct Frame {
     payload: Payload,
     first_offset: Number,
     unsynced_bytes: Number,
@@ -103,11 +109,13 @@ enum Content {
         shared: Headers,
         put: Option<(String, Vec<u8>)>,
         delivered: Runs,
+        written_off: Option<(Number, Number)>,
     },
     Snapshot {
         values: Vec<(String, Vec<u8>)>,
         low_water: Number,
         above: Runs,
+        spans: Vec<(Number, Number)>,
     },
     Packed {
         run: Vec<Payload>,
@@ -128,22 +136,60 @@ struct End {
 }
 
 impl Files {
-    pub fn to_disk(&self) -> MemoryDisk {
-        let (disk, mut end) = (MemoryDisk::default(), End::default());
+    pub fn write(&self, disk: &SimDisk) {
+        let mut end = End::default();
         for segment in [&self.first].into_iter().chain(&self.later) {
-            segment.write(&disk, &mut end);
+            segment.write(disk, &mut end);
         }
-        if let Some(Checkpoint { sequence, position, end_offset, damage }) = &self.checkpoint {
-            let words =
-                [sequence.near(end.sequence), position.near(end.position), end_offset.near(end.offset), 0];
-            disk.put("checkpoint", damaged(block(b"FLUMENCP", words), damage));
-        }
-        disk
+        self.checkpoint.iter().for_each(|checkpoint| checkpoint.write(disk, &end));
+    }
+
+    /// A sound segment with `frame` between two others of one event each.
+    pub fn around(frame: Frame) -> Self {
+        let event = || {
+            Frame::sound(Content::Batch {
+                events: vec![(b"event".to_vec(), Vec::new())],
+                shared: Vec::new(),
+                put: None,
+                delivered: Vec::new(),
+                written_off: None,
+            })
+        };
+        let snapshot = Content::Snapshot {
+            values: Vec::new(),
+            low_water: Number::Right,
+            above: Vec::new(),
+            spans: Vec::new(),
+        };
+        let first = Segment {
+            frames: vec![Frame::sound(snapshot), event(), frame, event()],
+            is_packed: false,
+            sequence: Number::Right,
+            first_offset: Number::Right,
+            previous_latest_ms: 0,
+            damage: Vec::new(),
+        };
+        Self { first, later: Vec::new(), checkpoint: None }
+    }
+
+    /// A sound segment of two events, and `checkpoint`.
+    pub fn beside(checkpoint: Checkpoint) -> Self {
+        let empty = Frame::sound(Content::Raw { kind: BATCH, bytes: vec![0] });
+        Self { checkpoint: Some(checkpoint), ..Self::around(empty) }
+    }
+}
+
+impl Checkpoint {
+    fn write(&self, disk: &SimDisk, end: &End) {
+        let Self { sequence, position, end_offset, damage } = self;
+        let words =
+            [sequence.near(end.sequence), position.near(end.position), end_offset.near(end.offset), 0];
+        put(disk, "checkpoint", &damaged(block(b"FLUMENCP", words), damage));
     }
 }
 
 impl Segment {
-    fn write(&self, disk: &MemoryDisk, end: &mut End) {
+    fn write(&self, disk: &SimDisk, end: &mut End) {
         let (sequence, first_offset) =
             (self.sequence.near(end.sequence.saturating_add(1)), self.first_offset.near(end.offset));
         let mut bytes = block(b"FLUMENSG", [1, sequence, first_offset, self.previous_latest_ms as u64]);
@@ -153,11 +199,21 @@ impl Segment {
         }
         end.position = bytes.len() as u64;
         let extension = if self.is_packed { "zseg" } else { "seg" };
-        disk.put(&format!("{sequence:010}-{first_offset:020}.{extension}"), damaged(bytes, &self.damage));
+        put(disk, &format!("{sequence:010}-{first_offset:020}.{extension}"), &damaged(bytes, &self.damage));
     }
 }
 
 impl Frame {
+    fn sound(content: Content) -> Self {
+        let payload = Payload { content, count: Number::Right, time_ms: Number::Right, damage: Vec::new() };
+        Self {
+            payload,
+            first_offset: Number::Right,
+            unsynced_bytes: Number::Right,
+            payload_bytes: Number::Right,
+        }
+    }
+
     fn append(&self, file: &mut Vec<u8>, end: &mut End) {
         let (kind, count, payload) = self.payload.encode();
         let first_offset = self.first_offset.near(end.offset);
@@ -180,14 +236,23 @@ impl Payload {
     /// The kind, the number of events and the bytes.
     fn encode(&self) -> (u8, u32, Vec<u8>) {
         let (kind, count, bytes) = match &self.content {
-            Content::Batch { events, shared, put, delivered } => {
+            Content::Batch { events, shared, put, delivered, written_off } => {
                 let put = put.clone().map(|(key, value)| Change::Put(key, value));
                 let deliver = (!delivered.is_empty()).then(|| Change::Deliver(offsets(delivered)));
-                let changes: Vec<_> = put.into_iter().chain(deliver).collect();
+                let changes: Vec<_> = put
+                    .into_iter()
+                    .chain(deliver)
+                    .chain(written_off.iter().map(span).map(Change::WriteOff))
+                    .collect();
                 (BATCH, events.len() as u64, batch(&changes, shared, events))
             }
-            Content::Snapshot { values, low_water, above } => {
-                (SNAPSHOT, 0, postcard::to_stdvec(&(values, low_water.near(0), offsets(above))).unwrap())
+            Content::Snapshot { values, low_water, above, spans } => {
+                let spans: Vec<_> = spans.iter().map(span).collect();
+                (
+                    SNAPSHOT,
+                    0,
+                    postcard::to_stdvec(&(values, low_water.near(0), offsets(above), spans)).unwrap(),
+                )
             }
             Content::Packed { run, damage } => {
                 let (mut total, mut bytes) = (0, Vec::new());
@@ -232,6 +297,10 @@ fn prefixed(bytes: &[u8]) -> Vec<u8> {
 /// Postcard's integers are LEB128 too.
 fn varint(value: usize) -> Vec<u8> {
     postcard::to_stdvec(&value).unwrap()
+}
+
+fn span((start, end): &(Number, Number)) -> Range<u64> {
+    start.near(0)..end.near(0)
 }
 
 fn offsets(runs: &Runs) -> OffsetSet {
