@@ -1,6 +1,6 @@
 //! Regular expressions in Java's syntax.
 
-use fancy_regex::Regex;
+use fancy_regex::{Expr, Regex};
 
 /// A Java regular expression that must cover the whole text.
 #[derive(Debug, Clone)]
@@ -8,8 +8,11 @@ pub(crate) struct Pattern(Regex);
 
 impl Pattern {
     pub(crate) fn whole(java: &str) -> Result<Self, String> {
-        let translated =
-            translate(java).map_err(|error| format!("{java:?} is not a regular expression: {error}"))?;
+        let translated = translate(java);
+        // For a call of group N, the library allocates N bits.
+        if Expr::parse_tree(&translated).is_ok_and(|tree| tree.contains_subroutines) {
+            return Err(format!("{java:?} calls a group, which Java's regular expressions cannot"));
+        }
         // Alone first, so that `a)(b` cannot borrow the parentheses that are put around it.
         let regex = Regex::new(&translated).and_then(|_| Regex::new(&format!(r"\A(?:{translated})\z")));
         regex.map(Self).map_err(|error| format!("{java:?} is not a regular expression: {error}"))
@@ -22,7 +25,7 @@ impl Pattern {
 }
 
 /// Rewrites the escapes that mean something else here, or nothing. Java's classes are ASCII.
-fn translate(java: &str) -> Result<String, &'static str> {
+fn translate(java: &str) -> String {
     let (mut out, mut rest) = (String::new(), java);
     while let Some((before, escaped)) = rest.split_once('\\') {
         out.push_str(before);
@@ -37,8 +40,6 @@ fn translate(java: &str) -> Result<String, &'static str> {
             "S" => out.push_str(r"[^\x20\t-\r]"),
             "h" => out.push_str(r"[\t\p{Zs}]"),
             "H" => out.push_str(r"[^\t\p{Zs}]"),
-            // Not Java's, and the library allocates for as many groups as the number after it says.
-            "g" => return Err("\\g is no escape"),
             "<" | ">" => out.push_str(letter),
             "Q" => {
                 let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
@@ -52,7 +53,7 @@ fn translate(java: &str) -> Result<String, &'static str> {
             _ => out.extend(["\\", letter]),
         }
     }
-    Ok(out + rest)
+    out + rest
 }
 
 /// Takes `{Alpha}` or its like from the front of `text`.
@@ -96,5 +97,6 @@ mod tests {
             "(?P=77777777772)",
         ];
         assert!(vast_groups.iter().chain(&["a)(b"]).all(|pattern| Pattern::whole(pattern).is_err()));
+        assert!(Pattern::whole(r"(a)\g1").unwrap_err().contains("calls a group"));
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn read(folder: &Folder) -> Result<Option<(LogId, Mark)>> {
     let path = folder.path(FILE_NAME);
     let block = segment::decode_block(MAGIC, &folder.read_head(&path).unwrap_or_default(), &path)?;
     Ok(block
-        .filter(|(_, words)| words.iter().all(|word| *word <= segment::MAX_NUMBER))
+        .filter(|(_, words)| words.iter().all(|word| *word <= segment::MAX_NUMBER / 2))
         .map(|(log, [sequence, position, end_offset, _])| (log, Mark { sequence, position, end_offset })))
 }
 

@@ -9,7 +9,7 @@ use crate::recovery::Survey;
 use crate::segment::{self, LogId};
 use crate::synced::{Listed, Synced};
 use crate::writer::Writer;
-use crate::{Options, Recovery, Result, State};
+use crate::{Error, Options, Recovery, Result, State};
 
 pub(crate) struct Opening {
     pub log: LogId,
@@ -31,6 +31,10 @@ impl Opening {
         let (mut recovery, mut state, mut synced) =
             (Recovery::default(), State::default(), Synced::default());
         if let Some(survey) = Survey::take(folder)? {
+            // What is appended must stay within the numbers that are read back.
+            if survey.next_sequence().max(survey.end_offset) > segment::MAX_NUMBER / 4 * 3 {
+                return Err(Error::NotALog(folder.dir.clone()));
+            }
             recovery = survey.mend(folder)?;
             for &name in &survey.segments {
                 let path = folder.path(name);

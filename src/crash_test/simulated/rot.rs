@@ -40,6 +40,11 @@ impl Run<'_> {
     fn spoil(&mut self, disk: &SimDisk, dir: &Path) -> Result<(PathBuf, bool)> {
         let mut files = files_under(disk, dir)?;
         files.retain(|path| path.ends_with("checkpoint") || path.to_string_lossy().ends_with("seg"));
+        // A plain segment that has come back beside its packed form is not part of the log.
+        files.retain(|path| {
+            path.extension().is_none_or(|end| end != "seg")
+                || disk.stat(&path.with_extension("zseg")).is_err()
+        });
         let path = self.rng.choice(files).expect("a log has a segment");
         let content = disk::read_file(disk, &path, u64::MAX)?;
         let position = self.rng.u64(..=content.iter().rposition(|byte| *byte != 0).unwrap_or(0) as u64);

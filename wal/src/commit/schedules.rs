@@ -18,13 +18,15 @@ use crate::{Batch, Error, Options, Result, lock};
 
 const SCHEDULES: usize = 1500;
 
+type Caller = fn(&Arc<Commit>) -> Result<()>;
+
 fn explore(scenario: fn()) {
     Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), Config::new()).run(scenario);
     Runner::new(PctScheduler::new_from_seed(1, 3, SCHEDULES), Config::new()).run(scenario);
 }
 
 /// Runs `callers` beside the committer, on a disk whose syncs fail after the first `good_syncs` groups.
-fn with_commit(good_syncs: i32, callers: &[fn(&Arc<Commit>) -> Result<()>]) -> Vec<Result<()>> {
+fn with_commit(good_syncs: i32, callers: &[Caller]) -> Vec<Result<()>> {
     let left = AtomicI32::new(good_syncs);
     let disk = Tap::new(SimDisk::new(0), move |call| {
         let is_group = call.operation == Operation::Sync("group") && !call.is_done;
@@ -37,7 +39,7 @@ fn with_commit(good_syncs: i32, callers: &[fn(&Arc<Commit>) -> Result<()>]) -> V
 
     let theirs = Arc::clone(&commit);
     let committer = thread::spawn(move || theirs.run_committer());
-    let spawn = |&caller: &fn(&Arc<Commit>) -> Result<()>| {
+    let spawn = |&caller: &Caller| {
         let commit = Arc::clone(&commit);
         thread::spawn(move || caller(&commit))
     };
