@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Finished, Site, output_in};
+use crate::support::{Finished, Site, files_in, output_in};
 
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -38,4 +38,16 @@ fn the_readmes_first_command_ships_the_sample_once() {
 fn the_reference_page_is_current() {
     let page = fs::read_to_string(Path::new(REPOSITORY).join("docs/reference.md")).unwrap();
     assert!(page == flumen::reference(), "run: cargo run --example reference > docs/reference.md");
+}
+
+#[test]
+fn the_tests_that_the_manual_names_exist() {
+    let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
+    let folders = ["tests", "wal"].map(|folder| Path::new(REPOSITORY).join(folder));
+    let code: String = folders.iter().flat_map(|folder| files_in(folder)).map(|path| read(&path)).collect();
+    let page = read(&Path::new(REPOSITORY).join("docs/testing.md"));
+    let table = page.split_once("| Fault | Tests |").unwrap().1.split_once("\n\n").unwrap().0;
+    let names: Vec<_> = table.split('`').skip(1).step_by(2).collect();
+    let missing: Vec<_> = names.iter().filter(|name| !code.contains(&format!("fn {name}()"))).collect();
+    assert!(!names.is_empty() && missing.is_empty(), "{missing:?}");
 }
