@@ -16,6 +16,8 @@ mod words;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use flumen_component::{Printable, Problem, Severity};
@@ -29,6 +31,8 @@ use words::print;
 /// Runs the command line. Exits with 1 for a failure at run time, and 2 for bad usage or configuration.
 pub fn main() -> ExitCode {
     memory::return_large_buffers();
+    // A limit on the size of files is then an error like any other, and not the end of the process.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::<AtomicBool>::default());
     let Err(error) = run() else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
     ExitCode::from(if error.is::<Invalid>() || error.is::<Misconfigured>() { 2 } else { 1 })

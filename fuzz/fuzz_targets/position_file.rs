@@ -16,13 +16,13 @@ use libfuzzer_sys::fuzz_target;
 fuzz_target!(|bytes: &[u8]| {
     let bytes = bytes.to_vec();
     simulate(move |disk| {
+        let log = Arc::new(open_log(disk).unwrap());
         put(disk, "a.log", b"first\nsecond\nunfinished");
         // The fuzzer would take long to guess the file's inode and path, so `@` stands for both.
         let known = format!(r#""inode":{},"file":"/a.log""#, disk.stat(Path::new("/a.log")).unwrap().inode);
         let pieces: Vec<_> = bytes.split(|byte| *byte == b'@').collect();
         put(disk, "positions.json", &pieces.join(known.as_bytes()));
 
-        let log = Arc::new(open_log(disk).unwrap());
         let mut outlet = Outlet::new("r".into(), vec![Arc::clone(&log)], vec![log.id()], Stop::default());
         taildir(Arc::new(disk.clone())).start(&mut outlet).expect("a damaged position file stops nothing");
     });

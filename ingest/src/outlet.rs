@@ -152,7 +152,9 @@ impl Outlet {
         since_ms: i64,
         mut visit: impl FnMut(P, Events<'_>) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let furthest = (0..self.logs.len()).max_by_key(|channel| self.stored_progress(key, *channel));
+        let furthest = (0..self.logs.len()).max_by_key(|&channel| {
+            (self.stored_progress(key, channel), self.logs[channel].offsets().count())
+        });
         let Some(mut reader) = furthest.map(|channel| self.logs[channel].reader()) else { return Ok(()) };
         reader.seek_time(since_ms)?;
         loop {

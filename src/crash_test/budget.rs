@@ -10,8 +10,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::progress::Progress;
 use crate::words::count;
 
-const DEFAULT_TIME: Duration = Duration::from_secs(30);
-
 pub(super) struct Budget {
     began: Instant,
     time: Option<Duration>,
@@ -29,16 +27,19 @@ impl Budget {
                 .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&is_interrupted)))
                 .context("cannot listen for signals")?;
         }
-        let time = time.or(crashes.is_none().then_some(DEFAULT_TIME));
         Ok(Self { began: Instant::now(), time, crashes, is_interrupted, progress: Progress::new(true) })
     }
 
     /// Whether to stop after this many crashes. A test without any would show nothing.
-    pub(super) fn is_spent(&mut self, crashes: u64) -> bool {
+    pub(super) fn is_spent(&mut self, crashes: u64, seed: u64) -> bool {
         let by_time = self.time.map_or(0.0, |time| self.began.elapsed().div_duration_f64(time));
         let by_count = self.crashes.map_or(0.0, |most| crashes as f64 / most as f64);
         let share = by_time.max(by_count).min(1.0);
-        self.progress.show(format_args!("{:.0}%: {} so far", 100.0 * share, count(crashes, "crash")));
+        self.progress.show(format_args!(
+            "{:.0}%: {} so far, at seed {seed}",
+            100.0 * share,
+            count(crashes, "crash")
+        ));
         crashes > 0 && (share >= 1.0 || self.is_interrupted.load(Ordering::Relaxed))
     }
 

@@ -26,6 +26,8 @@ use jiff::SignedDuration;
 
 use budget::Budget;
 
+const DEFAULT_TIME: Duration = Duration::from_secs(30);
+
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("mode").required(true).args(["dir", "simulate"]))]
 pub(crate) struct Options {
@@ -35,7 +37,7 @@ pub(crate) struct Options {
     /// Cuts the power of simulated agents, and touches no file
     #[arg(long)]
     simulate: bool,
-    /// Stops after about this long, such as 90s or 10m [default: 30s, unless --crashes is given]
+    /// Stops after about this long, such as 90s or 10m [default: 30s, without --crashes or --suppress]
     #[arg(long, value_name = "SPAN", value_parser = span)]
     time: Option<Duration>,
     /// Stops after at least this many crashes
@@ -43,8 +45,8 @@ pub(crate) struct Options {
     crashes: Option<u64>,
     /// The first seed; each run takes the next [default: a random one]
     #[arg(long, value_name = "N")]
-    seed: Option<u32>,
-    /// Makes the simulated disk ignore one kind of sync, to show that the test then fails
+    seed: Option<u64>,
+    /// Makes the simulated disk ignore one kind of sync, and runs until the test fails for it
     #[arg(long, value_name = "SYNC", conflicts_with = "dir", value_parser = PossibleValuesParser::new(simulated::SYNCS))]
     suppress: Option<String>,
     /// Prints the disk calls and log lines that led to a simulated failure
@@ -62,7 +64,8 @@ fn span(text: &str) -> Result<Duration, &'static str> {
 
 pub(crate) fn run(options: Options) -> Result<()> {
     let Options { dir, time, crashes, seed, suppress, trace, child, .. } = options;
-    let seed = u64::from(seed.unwrap_or(flumen_host::random() as u32 >> 1));
+    let seed = seed.unwrap_or(flumen_host::random() % 1_000_000_000);
+    let time = time.or((crashes.is_none() && suppress.is_none()).then_some(DEFAULT_TIME));
     match (dir, child) {
         (Some(dir), Some(role)) => role.play(&dir, seed),
         (Some(dir), None) => real::run(&dir, seed, Budget::new(time, crashes)?),

@@ -37,10 +37,13 @@ pub(super) enum Rotation {
     RenameAndDelete,
 }
 
+/// The sinks that compete for each channel. The source feeds every channel.
+pub(super) type Layout = &'static [&'static [Sink]];
+
 pub(super) struct Scenario {
     root: PathBuf,
     pub rotation: Rotation,
-    channels: usize,
+    layout: Layout,
     setup: Setup,
     log_options: Options,
 }
@@ -50,8 +53,7 @@ pub(super) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 impl Scenario {
-    /// `layout` has the sinks that compete for each channel. The source feeds every channel.
-    pub(super) fn draw(root: &Path, layout: &[&[Sink]], rng: &mut Rng) -> Self {
+    pub(super) fn draw(root: &Path, layout: Layout, rng: &mut Rng) -> Self {
         use Rotation::{CopyAndTruncate, Never, Rename, RenameAndDelete};
         let rotation = pick(rng, &[Never, Rename, CopyAndTruncate, RenameAndDelete, RenameAndDelete]);
         let mut setup = Setup::of_text(&configuration(root, layout, rotation, rng), root.join("data"));
@@ -69,7 +71,7 @@ impl Scenario {
             log_options.retention_time = Duration::from_secs(pick(rng, &[0, 2, 3600]));
             log_options.retention_bytes = pick(rng, &[None, Some(0), Some(16 << 10)]);
         }
-        Self { root: root.to_owned(), rotation, channels: layout.len(), setup, log_options }
+        Self { root: root.to_owned(), rotation, layout, setup, log_options }
     }
 
     /// Whether the logs keep what they have delivered, as they do by default.
@@ -95,11 +97,11 @@ impl Scenario {
     }
 
     pub(super) fn log_dirs(&self) -> impl Iterator<Item = PathBuf> {
-        CHANNELS[..self.channels].iter().map(|channel| self.data_dir().join(channel))
+        CHANNELS[..self.layout.len()].iter().map(|channel| self.data_dir().join(channel))
     }
 
     fn outputs(&self) -> impl Iterator<Item = PathBuf> {
-        CHANNELS[..self.channels].iter().map(|channel| self.output_dir().join(channel))
+        CHANNELS[..self.layout.len()].iter().map(|channel| self.output_dir().join(channel))
     }
 
     /// Makes the folders that the agent waits for.
@@ -120,14 +122,17 @@ impl Scenario {
     /// Each channel must have delivered the whole ledger.
     pub(super) fn audit(&self, disk: &dyn Disk, ledger: &Ledger) -> io::Result<Audit> {
         let mut audit = Audit::default();
-        for out in self.outputs() {
-            audit += Audit::of(disk, &out, ledger)?;
+        for (out, sinks) in self.outputs().zip(self.layout) {
+            // Order holds within one input file, and while no other sink gives events back.
+            let is_ordered =
+                |stream| sinks.len() == 1 && (stream == FILE_STREAMS || self.rotation == Rotation::Never);
+            audit += Audit::of(disk, &out, ledger, std::array::from_fn(is_ordered))?;
         }
         Ok(audit)
     }
 }
 
-fn configuration(root: &Path, layout: &[&[Sink]], rotation: Rotation, rng: &mut Rng) -> String {
+fn configuration(root: &Path, layout: Layout, rotation: Rotation, rng: &mut Rng) -> String {
     // In escapes, so that the folder's name stays a name whatever it holds.
     let root: String = root.to_string_lossy().encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect();
     let template_root = root.replace("\\u0025", "%%");

@@ -3,6 +3,7 @@
 use std::io;
 
 use anyhow::{Context, Result};
+use flumen_component::Printable;
 use flumen_ingest::Lines;
 use flumen_wal::{Ack, Error, Log};
 
@@ -13,12 +14,13 @@ use crate::progress::Progress;
 use crate::words::{count, print};
 
 pub(crate) fn append(targets: Vec<Target>) -> Result<()> {
-    let Ok([Target { dir, options }]) = <[_; 1]>::try_from(targets) else {
+    let Ok([target]) = <[_; 1]>::try_from(targets) else {
         return Err(Invalid("the agent has several channels; choose one with --channel".into()).into());
     };
-    crate::log_to_stderr();
-    let log = Log::open(&dir, options)?;
-    agent::report_recovery(&dir.display().to_string(), &log);
+    target.require_owner()?;
+    let log = Log::open(&target.dir, target.options.clone()).map_err(|error| target.explain(error))?;
+    let dir = Printable(target.dir.display());
+    agent::report_recovery(&dir.to_string(), &log);
     let start = log.offsets().end;
     let copied = copy(&log).and_then(|last| Ok(last.map(Ack::wait).transpose()?));
     // What was submitted before a failure is made durable too, so that the count says where to go on.
@@ -26,10 +28,10 @@ pub(crate) fn append(targets: Vec<Target>) -> Result<()> {
     let end = log.offsets().end;
     let events = count(end - start, "event");
     copied.with_context(|| format!("stopped after appending {events}"))?;
-    match end > start {
-        true => print(format_args!("appended {events}, offsets {start} to {}\n", end - 1)),
-        false => print("appended no events\n"),
-    }
+    let offsets = if end > start { format!(", offsets {start} to {}", end - 1) } else { String::new() };
+    // The events are stored, and a failure here would only make a script append them again.
+    let _ = print(format_args!("appended {events} to {dir}{offsets}\n"));
+    Ok(())
 }
 
 /// Returns the last acknowledgement, which stands for all.

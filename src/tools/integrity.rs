@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use flumen_component::Printable;
-use flumen_wal::{Error, Report};
+use flumen_wal::Report;
 
 use super::Target;
 use crate::progress::Progress;
@@ -27,13 +27,12 @@ pub(crate) fn verify(targets: Vec<Target>) -> Result<()> {
 
 pub(crate) fn repair(targets: Vec<Target>, is_dry_run: bool) -> Result<()> {
     for_each(targets, |target| {
-        let (found, copies) = if is_dry_run {
+        let (found, kept) = if is_dry_run {
             (check(target)?, Vec::new())
         } else {
-            match flumen_wal::repair(&target.dir, target.options.disk.clone(), progress(&target.dir)) {
-                Err(error @ Error::Locked(_)) => bail!("{error}; stop its agent first"),
-                repair => repair.map(|repair| (repair.found, repair.copies))?,
-            }
+            target.require_owner()?;
+            let repair = flumen_wal::repair(&target.dir, target.options.disk.clone(), progress(&target.dir));
+            repair.map(|repair| (repair.found, repair.kept)).map_err(|error| target.explain(error))?
         };
         describe(&target.dir, &found)?;
         if found.damage.is_empty() {
@@ -41,13 +40,11 @@ pub(crate) fn repair(targets: Vec<Target>, is_dry_run: bool) -> Result<()> {
         }
         if is_dry_run {
             found.spoilt_files().try_for_each(|path| {
-                say(format_args!("would keep a copy of {}, and rewrite it", path.display()))
+                say(format_args!("would keep {} in the folder damaged, and rewrite it", path.display()))
             })?;
-            return say("nothing was changed");
+            return say("would record the lost offsets as known; nothing was changed");
         }
-        copies
-            .iter()
-            .try_for_each(|(_, copy)| say(format_args!("kept the original as {}", copy.display())))?;
+        kept.iter().try_for_each(|(_, path)| say(format_args!("kept the original as {}", path.display())))?;
         say("repaired")
     })
 }
@@ -59,8 +56,9 @@ fn for_each(targets: Vec<Target>, work: impl Fn(&Target) -> Result<()>) -> Resul
     if failures.is_empty() { Ok(()) } else { bail!(failures.join(". ")) }
 }
 
-fn check(Target { dir, options }: &Target) -> Result<Report> {
-    Ok(flumen_wal::verify(dir, options.disk.clone(), progress(dir))?)
+fn check(target: &Target) -> Result<Report> {
+    let report = flumen_wal::verify(&target.dir, target.options.disk.clone(), progress(&target.dir));
+    report.map_err(|error| target.explain(error))
 }
 
 fn progress(dir: &Path) -> impl FnMut(u64, u64) {

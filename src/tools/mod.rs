@@ -3,13 +3,15 @@
 mod append;
 mod integrity;
 
-use std::path::PathBuf;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use clap::{ArgGroup, Args};
 use flumen_component::nearest;
-use flumen_wal::Options;
+use flumen_wal::{Error, Options};
 
 use crate::cli::AgentOptions;
 use crate::plan::{Invalid, Setup};
@@ -42,8 +44,40 @@ pub(crate) struct Target {
     pub options: Options,
 }
 
+impl Target {
+    /// Points out the likeliest slip: the data folder was given, and not a channel's.
+    fn explain(&self, error: Error) -> anyhow::Error {
+        let inner = fs::read_dir(&self.dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        match (&error, inner.filter(|dir| any_segment(dir).is_some()).min()) {
+            (Error::NotALog(_) | Error::InTheWay(_), Some(log)) => {
+                anyhow!("{error}; did you mean --log {}?", log.display())
+            }
+            (Error::Locked(_), _) => anyhow!("{error}; stop its agent first"),
+            _ => error.into(),
+        }
+    }
+
+    /// What root adds to another user's log, that user's agent could not read.
+    fn require_owner(&self) -> Result<()> {
+        let owner = any_segment(&self.dir);
+        match owner.map(|segment| segment.uid()).filter(|uid| *uid != rustix::process::geteuid().as_raw()) {
+            Some(uid) => bail!(
+                "{} is another user's log; run this as its owner, with sudo -u '#{uid}'",
+                self.dir.display()
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+fn any_segment(dir: &Path) -> Option<fs::Metadata> {
+    let mut entries = fs::read_dir(dir).ok()?.flatten();
+    entries.find(|entry| entry.file_name().as_encoded_bytes().ends_with(b"seg"))?.metadata().ok()
+}
+
 impl LogOptions {
     pub(crate) fn targets(self, load: impl FnOnce(AgentOptions) -> Result<Setup>) -> Result<Vec<Target>> {
+        crate::log_to_stderr();
         let Self { log, conf_file, name, channel, data_dir } = self;
         if let Some(dir) = log {
             // Its agent may keep more than the defaults do, and it is not for us to remove that.

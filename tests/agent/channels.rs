@@ -113,7 +113,7 @@ fn each_file_but_the_segments_can_be_deleted_halved_scrambled_or_old() {
     site.append("in/app.log", lines(0, 0..10));
     site.drain();
     let mut files = files_in(&site.path("data"));
-    files.retain(|path| !path.to_str().unwrap().ends_with("seg"));
+    files.retain(|path| !["seg", "-2", "-3", "-4"].iter().any(|end| path.to_str().unwrap().ends_with(end)));
     files.extend(["positions.json", "positions.json.flumen"].map(|name| site.path(name)));
     assert_eq!(files.len(), 4, "{files:?}");
     let (old, mut end) = (files.iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>(), 10);

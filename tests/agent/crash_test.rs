@@ -23,7 +23,7 @@ fn simulated_crashes_lose_repeat_and_tear_nothing() {
 
 #[test]
 fn a_failure_prints_the_command_that_replays_it_call_for_call() {
-    let failed = simulate(&["--seed", "1", "--suppress", "group"]);
+    let failed = simulate(&["--seed", "1", "--crashes", "5000", "--suppress", "group"]);
     failed.assert_says(1, &["To replay this: flumen crash-test --simulate --seed "]);
     let command = failed.stderr.trim_end().rsplit_once("--simulate ").unwrap().1;
     let [first, second] = [(); 2].map(|()| simulate(&command.split(' ').collect::<Vec<_>>()));
@@ -33,13 +33,15 @@ fn a_failure_prints_the_command_that_replays_it_call_for_call() {
 }
 
 #[test]
-fn real_agents_are_killed_at_every_step_in_a_folder_of_any_name() {
+fn real_agents_are_killed_at_the_steps_of_a_commit_in_a_folder_of_any_name() {
     let site = Site::new(&[]);
     let dir = site.path("%Y \\ ${x} é");
     std::fs::create_dir(&dir).unwrap();
     let finished =
         Finished::of(site.flumen(&["crash-test", "--seed", "1", "--crashes", "32", "--dir"]).arg(&dir));
-    finished.assert_says(0, &["steps of a commit", FAULTLESS]);
+    finished.assert_says(0, &[FAULTLESS]);
+    // An agent that is slow to reach its step is killed where it is.
+    assert!((12..=16).any(|steps| finished.stdout.contains(&format!(" at {steps} of the 16 steps"))));
     assert!(figure(&finished, "kills") == 32 && figure(&finished, "lines") > 0);
     assert_eq!(std::fs::read_dir(dir).unwrap().count(), 0);
 }

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use crate::support::lines::lines;
-use crate::support::{Finished, Site, TAIL, TO_FILE_ROLL, files_in, wait_until};
+use crate::support::volume::as_root;
+use crate::support::{BINARY, Finished, Site, TAIL, TO_FILE_ROLL, files_in, wait_until};
 
 fn run(site: &Site, arguments: &[&str]) -> Finished {
     Finished::of(&mut site.flumen(arguments))
@@ -29,8 +30,8 @@ fn contents(site: &Site) -> Vec<(PathBuf, Vec<u8>)> {
 #[test]
 fn appended_lines_are_a_files_lines_and_an_agent_delivers_them() {
     let site = Site::new(&[TAIL, TO_FILE_ROLL]);
-    append(&site, "").assert_says(0, &["appended no events"]);
-    append(&site, "\u{feff}one\r\n\ntwo").assert_says(0, &["appended 3 events, offsets 0 to 2"]);
+    append(&site, "").assert_says(0, &["appended 0 events"]);
+    append(&site, "\u{feff}one\r\n\ntwo").assert_says(0, &["appended 3 events to data/c, offsets 0 to 2"]);
     append_with(&site, &["-f", "agent.conf", "--data-dir", "data"], lines(0, 0..30_000))
         .assert_says(0, &["offsets 3 to 30002"]);
     site.drain();
@@ -85,7 +86,7 @@ fn verify_names_file_position_and_offsets_and_repair_keeps_the_bytes() {
         &[&format!("{segment} is damaged in bytes "), "offsets 10 to 19 are lost", "10 events lost"],
     );
     for flag in ["--dry-run", "--dryrun"] {
-        run(&site, &["repair", "--log", "data/c", flag]).assert_says(0, &["would keep a copy of", segment]);
+        run(&site, &["repair", "--log", "data/c", flag]).assert_says(0, &["would keep", segment]);
     }
     assert!(contents(&site) == damaged);
 
@@ -112,10 +113,31 @@ fn verify_works_beside_a_busy_agent_and_the_writing_commands_refuse() {
 }
 
 #[test]
+fn the_data_folder_is_not_taken_for_a_log() {
+    let site = Site::new(&[]);
+    append(&site, "line\n").assert_says(0, &[]);
+    for command in ["append", "verify", "repair"] {
+        run(&site, &[command, "--log", "data"]).assert_says(1, &["did you mean --log data/c?"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_does_not_write_to_another_users_log() {
+    let site = Site::new(&[]).unprivileged();
+    append(&site, "line\n").assert_says(0, &[]);
+    let before = contents(&site);
+    for command in ["append", "repair"] {
+        as_root(BINARY, &[command, "--log"], &[&site.path("data/c")]).assert_says(1, &["sudo -u"]);
+    }
+    assert!(contents(&site) == before);
+}
+
+#[test]
 fn what_is_no_log_is_named_and_left_alone() {
     let site = Site::new(&[TAIL, TO_FILE_ROLL, "channels = c d\nchannels.d.type = file"]);
     for command in ["verify", "repair"] {
-        run(&site, &[command, "--log", "in"]).assert_says(1, &["in holds no readable log"]);
+        run(&site, &[command, "--log", "in"]).assert_says(1, &["in holds no log"]);
         run(&site, &[command, "--log", "absent"]).assert_says(1, &["absent", "No such file"]);
         run(&site, &[command]).assert_says(2, &["--log"]);
         run(&site, &[command, "-f", "agent.conf", "--channel", "e"])

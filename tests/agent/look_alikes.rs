@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use crate::support::lines::{assert_once, lines};
-use crate::support::{Site, TAIL, TO_FILE_ROLL, TO_FILES};
+use crate::support::{Site, TAIL, TO_FILE_ROLL, TO_FILES, files_in, wait_until};
 
 const ALL_FILES: &str = "sources.r.filegroups.g = {dir}/in/.*";
 
@@ -101,6 +101,23 @@ fn an_unpacked_archive_is_not_a_missed_generation() {
     site.open("in/app.log.2").set_modified(SystemTime::now() - Duration::from_secs(7 * 24 * 3600)).unwrap();
     site.drain();
     assert_eq!(site.output(), "first\n");
+}
+
+#[test]
+fn an_archive_that_is_unpacked_beside_an_empty_file_is_not_shipped() {
+    let site = Site::new(&[TAIL, TO_FILES]);
+    site.append("in/app.log", "");
+    let agent = site.start_ready();
+    site.append("in/app.log.7", lines(7, 0..30));
+    wait_until("it has been judged", || {
+        files_in(&site.path("data"))
+            .iter()
+            .any(|path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains("app.log.7"))
+    });
+    agent.stop();
+    site.append("in/app.log", lines(0, 0..10));
+    site.drain();
+    assert_eq!(site.output(), lines(0, 0..10));
 }
 
 #[test]

@@ -91,9 +91,8 @@ impl Site {
 
     /// Runs the agent under limits, given as arguments of the shell's `ulimit`.
     pub fn with_ulimit(mut self, limits: &str) -> Self {
-        self.wrapper = ["bash", "-c", &format!(r#"trap '' XFSZ; ulimit {limits} && exec "$0" "$@""#)]
-            .map(String::from)
-            .to_vec();
+        self.wrapper =
+            ["bash", "-c", &format!(r#"ulimit {limits} && exec "$0" "$@""#)].map(String::from).to_vec();
         self
     }
 

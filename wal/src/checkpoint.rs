@@ -5,6 +5,8 @@
 //! makes damage there rot and not a torn write, and that a newest segment once existed. Any copy
 //! of it, or none, is safe.
 
+use std::path::Path;
+
 use crate::disk::{self, Access};
 use crate::error::During;
 use crate::folder::Folder;
@@ -39,8 +41,11 @@ pub(crate) fn write(folder: &Folder, log: LogId, mark: Mark) -> Result<()> {
 /// `None` if it is missing, unreadable or damaged.
 pub(crate) fn read(folder: &Folder) -> Result<Option<(LogId, Mark)>> {
     let path = folder.path(FILE_NAME);
-    let block = segment::decode_block(MAGIC, &folder.read_head(&path).unwrap_or_default(), &path)?;
-    Ok(block
+    decode(&folder.read_head(&path).unwrap_or_default(), &path)
+}
+
+fn decode(bytes: &[u8], path: &Path) -> Result<Option<(LogId, Mark)>> {
+    Ok(segment::decode_block(MAGIC, bytes, path)?
         .filter(|(_, words)| words.iter().all(|word| *word <= segment::MAX_NUMBER / 2))
         .map(|(log, [sequence, position, end_offset, _])| (log, Mark { sequence, position, end_offset })))
 }
@@ -48,6 +53,9 @@ pub(crate) fn read(folder: &Folder) -> Result<Option<(LogId, Mark)>> {
 /// What is wrong with it, if it is there and cannot be used.
 pub(crate) fn damage(folder: &Folder) -> Result<Option<Damage>> {
     let path = folder.path(FILE_NAME);
-    let is_damaged = folder.disk.stat(&path).is_ok() && read(folder)?.is_none();
+    let is_damaged = match folder.read_head(&path) {
+        Err(error) if error.is_not_found() => false,
+        head => decode(&head?, &path)?.is_none(),
+    };
     Ok(is_damaged.then_some(Damage { path, bytes: 0..segment::HEADER_BYTES as u64, offsets: 0..0 }))
 }

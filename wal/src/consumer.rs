@@ -111,8 +111,13 @@ impl Consumer {
     }
 
     fn keep_bytes(&self, damage: &Damage) -> Result<()> {
-        if !damage.bytes.is_empty() {
-            self.folder.set_aside(&damage.path, damage.bytes.clone())?;
+        match (!damage.bytes.is_empty()).then(|| self.folder.set_aside(&damage.path, damage.bytes.clone())) {
+            // Waiting for room would keep delivery from making any.
+            Some(Err(error)) if error.is_out_of_space() => {
+                tracing::warn!("damaged bytes are not kept: {error}")
+            }
+            Some(Err(error)) => return Err(error),
+            _ => {}
         }
         Ok(())
     }

@@ -25,9 +25,18 @@ pub enum Error {
     /// Another writer has the log open. Nothing was written.
     #[error("the log in {} is in use by another process", .0.display())]
     Locked(PathBuf),
-    /// The folder has no segment, or nothing in it says which log it is.
-    #[error("{} holds no readable log", .0.display())]
+    /// The folder has no segment.
+    #[error("{} holds no log", .0.display())]
     NotALog(PathBuf),
+    /// A new log needs a folder of its own. Nothing was written.
+    #[error("{} is in the way of a new log, which needs an empty folder", .0.display())]
+    InTheWay(PathBuf),
+    /// Nothing says which log the newest segment is of, or its numbers are beyond any log's. Nothing was written.
+    #[error("{} is damaged beyond use; move it out of its folder", .0.display())]
+    Unusable(PathBuf),
+    /// The two newest segments are of different logs. Nothing was written.
+    #[error("{} and {} are of different logs; move the one that does not belong out of the folder", .0.display(), .1.display())]
+    Mixed(PathBuf, PathBuf),
     /// A later release wrote this file. Nothing was written.
     #[error("{} has format version {version}, which needs a newer release", path.display())]
     NewerFormat {

@@ -11,7 +11,7 @@ use crate::disk::{self, Access, AlignedBuf, BLOCK_BYTES, Disk, File, Purpose, Sp
 use crate::error::During;
 use crate::segment::{self, LogId, Name};
 use crate::sync::Mutex;
-use crate::{Error, Result, checkpoint, salvage};
+use crate::{Error, Result, checkpoint, reserve, salvage, writer};
 
 /// Holds copies of torn and damaged bytes. Nothing here is ever deleted.
 const SET_ASIDE_DIR: &str = "damaged";
@@ -98,7 +98,7 @@ impl Folder {
         let (skip, len) = (bytes.start as usize % BLOCK_BYTES, (bytes.end - bytes.start) as usize);
         let (mut file, mut blocks) = (self.disk.open(path).during("open", path)?, AlignedBuf::default());
         blocks.resize((skip + len).next_multiple_of(BLOCK_BYTES));
-        salvage::read(self, &mut *file, path, &mut blocks, bytes.start - skip as u64)?;
+        salvage::read(self, &mut file, path, &mut blocks, bytes.start - skip as u64)?;
         Ok(blocks.get(skip..blocks.len().min(skip + len)).unwrap_or_default().to_vec())
     }
 
@@ -112,18 +112,46 @@ impl Folder {
         segment::Header::decode(&self.read_head(&path)?, &path)
     }
 
-    /// Which log this is, by the newest file that can say.
-    pub(crate) fn identify(&self, segments: &[Name]) -> Result<Option<LogId>> {
-        for name in segments.iter().rev() {
-            if let Some(header) = self.segment_header(*name)? {
-                return Ok(Some(header.log));
-            }
+    /// Which log this is, by the newest files that can say.
+    pub(crate) fn identify(&self, segments: &[Name]) -> Result<LogId> {
+        let newest = self.path(segments.last().ok_or_else(|| Error::NotALog(self.dir.clone()))?);
+        let claim = |name: &Name| match self.segment_header(*name) {
+            // Retention or packing may have taken it since it was listed.
+            Err(error) if error.is_not_found() && segments.last() != Some(name) => None,
+            header => header.transpose().map(|header| Ok((self.path(name), header?.log))),
+        };
+        let mut claims = segments.iter().rev().filter_map(claim);
+        match (claims.next().transpose()?, claims.next().transpose()?) {
+            (Some((later, log)), Some((earlier, other))) if log != other => Err(Error::Mixed(earlier, later)),
+            (Some((_, log)), _) => Ok(log),
+            (None, _) => match checkpoint::read(self)? {
+                Some((log, _)) => Ok(log),
+                None => segment::Header::decode_but_for_a_bit(self.read_head(&newest)?, &newest)
+                    .map_or(Err(Error::Unusable(newest)), |header| Ok(header.log)),
+            },
         }
-        if let Some((log, _)) = checkpoint::read(self)? {
-            return Ok(Some(log));
-        }
-        let Some(only) = segments.last().map(|name| self.path(name)) else { return Ok(None) };
-        Ok(segment::Header::decode_but_for_a_bit(self.read_head(&only)?, &only).map(|header| header.log))
+    }
+
+    /// Fails if a folder without segments holds anything that no log has left there.
+    pub(crate) fn require_vacant(&self) -> Result<()> {
+        let is_ours = |name: &str| {
+            [SET_ASIDE_DIR, "lost+found", writer::DRAFT_NAME].contains(&name)
+                || reserve::PIECES.contains(&name)
+        };
+        let mut names = self.disk.list(&self.dir).during("list", &self.dir)?;
+        names.retain(|name| !name.to_str().is_some_and(is_ours));
+        names.into_iter().min().map_or(Ok(()), |name| Err(Error::InTheWay(self.dir.join(name))))
+    }
+
+    /// Gives a file a second, durable name among the damaged ones, which keeps even what cannot be read.
+    pub(crate) fn keep_whole(&self, file: &Path) -> Result<PathBuf> {
+        let (dir, name) = (self.path(SET_ASIDE_DIR), file.file_name().unwrap_or_default().display());
+        let kept = dir.join(format!("{name}.whole.{:08x}", flumen_host::random() as u32));
+        (self.disk.ensure_in_parent(&dir, Access::Owner))
+            .and_then(|()| self.disk.link(file, &kept))
+            .and_then(|()| self.disk.sync_dir(&dir, "kept-name"))
+            .during("create", &kept)?;
+        Ok(kept)
     }
 
     /// Keeps a durable copy of part of a segment, and returns its path.

@@ -9,7 +9,7 @@ use crate::commit::now_ms;
 use crate::disk::{AlignedBuf, File};
 use crate::error::During;
 use crate::folder::Folder;
-use crate::frame::{Checker, Label, Payload};
+use crate::frame::{Checker, Kind, Label, Payload};
 use crate::group::Group;
 use crate::packed::{Packer, THOROUGH, Unpacked};
 use crate::scanner::Scanner;
@@ -17,7 +17,7 @@ use crate::segment::{self, LogId, Name};
 use crate::walk::walk;
 use crate::{Damage, Error, Result};
 
-/// A run ends once it is this large. It is also what one flipped bit can cost.
+/// Frames share a run up to this size, since one flipped bit costs all of it.
 const RUN_BYTES: usize = 128 << 10;
 const WRITE_BYTES: usize = 1 << 20;
 
@@ -60,7 +60,7 @@ pub(crate) fn pack(
         if cancel.load(Ordering::Relaxed) {
             return Err(Error::Closed);
         }
-        output.make_way_for(label).during("write", &path)?;
+        output.make_way_for(label, payload.len()).during("write", &path)?;
         let copied = unpacked.visit(label, payload, |label, payload| {
             checker.check(label, payload).map(|()| output.packer.push(label, &Payload::of_bytes(payload)))
         });
@@ -80,9 +80,10 @@ struct Output {
 }
 
 impl Output {
-    /// Ends the run if it is full, or if the next frame does not continue its offsets.
-    fn make_way_for(&mut self, next: Label) -> io::Result<()> {
-        if self.packer.len() >= RUN_BYTES || !self.packer.is_continued_by(next) {
+    /// Ends the run if the next frame does not fit in it, or does not continue its offsets.
+    fn make_way_for(&mut self, next: Label, payload_bytes: usize) -> io::Result<()> {
+        let fits = next.kind != Kind::Packed && self.packer.len() + payload_bytes <= RUN_BYTES;
+        if !fits || !self.packer.is_continued_by(next) {
             self.end_run()?;
         }
         let Group { bytes, block_position, .. } = &mut self.group;

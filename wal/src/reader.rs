@@ -53,10 +53,8 @@ impl Reader {
     pub fn open(dir: &Path, disk: Arc<dyn Disk>) -> Result<Self> {
         let folder = Folder::new(disk, dir);
         let segments = folder.segments()?;
-        let (Some(oldest), Some(log)) = (segments.first(), folder.identify(&segments)?) else {
-            return Err(Error::NotALog(folder.dir));
-        };
-        Ok(Self::new(folder, log, Horizon::outside(), oldest.first_offset))
+        let log = folder.identify(&segments)?;
+        Ok(Self::new(folder, log, Horizon::outside(), segments[0].first_offset))
     }
 
     pub(crate) fn inside(folder: Folder, log: LogId, commit: Arc<Commit>, offset: u64) -> Self {
@@ -177,6 +175,15 @@ impl Reader {
     /// Makes the frame that holds the offset current, moving the offset past frames from before
     /// `since_ms`. `false` at the end of the log.
     fn advance(&mut self, since_ms: i64) -> Result<bool> {
+        let found = self.find_frame(since_ms);
+        // The file that failed may have been replaced by its packed form.
+        if matches!(found, Err(Error::Io { .. })) {
+            self.leave_segment();
+        }
+        found
+    }
+
+    fn find_frame(&mut self, since_ms: i64) -> Result<bool> {
         let mut has_looked_again = false;
         while !self.current_has_offset() {
             self.current = None;

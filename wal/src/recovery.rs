@@ -54,7 +54,7 @@ pub(crate) struct Survey {
     pub end_offset: u64,
     /// The latest append time in the newest segment.
     pub latest_ms: i64,
-    newest: Name,
+    pub newest: Name,
     mark: Mark,
     /// How that segment ends, with the damage in all that was read.
     ending: Ending,
@@ -66,7 +66,7 @@ impl Survey {
         let checkpoint = checkpoint::read(folder)?;
         let segments = folder.segments()?;
         let Some(&newest) = segments.last() else { return Ok(None) };
-        let log = folder.identify(&segments)?.ok_or_else(|| Error::NotALog(folder.dir.clone()))?;
+        let log = folder.identify(&segments)?;
         let mark = Mark::proven_by(checkpoint, log);
 
         let (state, ending) = Default::default();
@@ -77,12 +77,9 @@ impl Survey {
 
     /// Of a log that another process may be writing, and so packing and removing segments of.
     pub(crate) fn of_existing(folder: &Folder) -> Result<Self> {
-        let mut survey = Self::take(folder);
-        for _ in 0..8 {
-            survey =
-                survey.or_else(|error| if error.is_not_found() { Self::take(folder) } else { Err(error) });
-        }
-        survey?.ok_or_else(|| Error::NotALog(folder.dir.clone()))
+        let mut attempts = std::iter::repeat_with(|| Self::take(folder)).take(8);
+        let survey = attempts.find(|survey| !survey.as_ref().is_err_and(Error::is_not_found));
+        survey.unwrap_or_else(|| Self::take(folder))?.ok_or_else(|| Error::NotALog(folder.dir.clone()))
     }
 
     fn replay(&mut self, folder: &Folder) -> Result<()> {

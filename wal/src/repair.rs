@@ -4,13 +4,11 @@
 //! uncompressed and fails every check until retention removes it. Each step here can be repeated,
 //! so a repair that is interrupted is simply run again.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::disk::Disk;
-use crate::error::During;
 use crate::folder::Folder;
 use crate::opening::Opening;
 use crate::pack::{OnDamage, pack};
@@ -25,8 +23,8 @@ const DRAFT_NAME: &str = "repair.tmp";
 pub struct Repair {
     /// The log as it was found.
     pub found: Report,
-    /// Each file that was changed, and a whole copy of it as it was.
-    pub copies: Vec<(PathBuf, PathBuf)>,
+    /// Each file that was rewritten, and where the original is now.
+    pub kept: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Rewrites the damaged files of the log in `dir` with what is whole in them. Offsets stay as they
@@ -36,15 +34,12 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
     let _lock = folder.lock()?;
     let found = verify::check(&folder, progress)?;
     if found.damage.is_empty() {
-        return Ok(Repair { found, copies: Vec::new() });
+        return Ok(Repair { found, kept: Vec::new() });
     }
-    let changed: BTreeSet<_> =
-        found.spoilt_files().chain(found.unfinished.iter().map(|end| &*end.path)).collect();
-    let copy = |path: &Path| {
-        let len = folder.disk.stat(path).during("measure", path)?.len;
-        Ok((path.to_owned(), folder.set_aside(path, 0..len)?))
-    };
-    let copies = changed.into_iter().map(copy).collect::<Result<_>>()?;
+    let keep = |path: &Path| Ok((path.to_owned(), folder.keep_whole(path)?));
+    let kept = found.spoilt_files().map(keep).collect::<Result<_>>()?;
+    // Recovery cuts it, whether it has room for a copy or not.
+    found.unfinished.as_ref().map(|end| folder.set_aside(&end.path, end.bytes.clone())).transpose()?;
 
     // Two new segments carry the state, whatever has become of the older snapshots.
     let Opening { log, commit, .. } = Opening::recover(&folder, &Options::default())?;
@@ -62,5 +57,5 @@ pub fn repair(dir: &Path, disk: Arc<dyn Disk>, progress: impl FnMut(u64, u64)) -
             folder.remove(name)?;
         }
     }
-    Ok(Repair { found, copies })
+    Ok(Repair { found, kept })
 }

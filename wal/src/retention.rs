@@ -21,7 +21,7 @@ struct Usage {
 
 impl Usage {
     fn measure(folder: &Folder, commit: &Commit, options: &Options) -> Result<Self> {
-        let has_reserve = provide_reserve(folder, commit, options)?;
+        let has_reserve = reserve::provide(folder, commit.head_bytes(), options)?;
         let space = folder.space()?;
         let (used, retained) = lock(&commit.synced).used_and_retained_bytes();
         let on_disk =
@@ -34,21 +34,6 @@ impl Usage {
     fn is_short(&self, options: &Options) -> bool {
         self.room < 2 * options.segment_limit()
     }
-}
-
-/// Returns `false` if there is no reserve for lack of space.
-fn provide_reserve(folder: &Folder, commit: &Commit, options: &Options) -> Result<bool> {
-    let space = folder.space()?;
-    let (head, room) = (commit.head_bytes(), options.reserve_bytes(space));
-    if reserve::bytes(folder) >= head + room / 2 {
-        return Ok(true);
-    }
-    // It must not take the very space that the active segment is about to need.
-    if space.free_bytes < 2 * (head + room) {
-        return Ok(false);
-    }
-    // Any other failure, such as a limit on the size of files, is no reason to refuse events.
-    Ok(!reserve::create(folder, head + room).is_err_and(|error| error.is_out_of_space()))
 }
 
 /// Removes what should go, and lets intake use the room that is left. Returns the fill: the

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use flumen_host::thread;
 
-use crate::disk::{AlignedBuf, BLOCK_BYTES, File};
+use crate::disk::{self, AlignedBuf, BLOCK_BYTES, File};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::{Result, lock};
@@ -27,7 +27,7 @@ const BLOCK: u64 = BLOCK_BYTES as u64;
 /// Fills `blocks` from a block boundary on, and cuts it where the file ends.
 pub(crate) fn read(
     folder: &Folder,
-    file: &mut dyn File,
+    file: &mut Box<dyn File>,
     path: &Path,
     blocks: &mut AlignedBuf,
     position: u64,
@@ -39,7 +39,7 @@ pub(crate) fn read(
 
 fn read_singly(
     folder: &Folder,
-    file: &mut dyn File,
+    file: &mut Box<dyn File>,
     path: &Path,
     blocks: &mut [u8],
     position: u64,
@@ -57,24 +57,33 @@ fn read_singly(
 
 fn read_block(
     folder: &Folder,
-    file: &mut dyn File,
+    file: &mut Box<dyn File>,
     path: &Path,
     block: &mut [u8],
     at: u64,
 ) -> io::Result<usize> {
-    // Bad blocks come in runs, and the first of a run has had the benefit of the doubt.
+    // Bad blocks come in runs, and only the first of a run is waited for.
     let is_known = |at: u64| lock(&folder.bad_blocks).contains(&(path.to_owned(), at));
     let (was_known, follows_bad) = (is_known(at), at.checked_sub(BLOCK).is_some_and(is_known));
     let mut outcome = file.read_at(block, at);
+    let is_bad_block = |outcome: &io::Result<usize>| {
+        outcome.as_ref().is_err_and(disk::may_be_bad_sector) && can_read_elsewhere(folder, path, at)
+    };
+    let mut is_alone = true;
     for pause in PAUSES {
-        if outcome.is_ok() || !can_read_elsewhere(folder, path, at) {
-            return outcome;
+        if outcome.is_ok() {
+            break;
         }
-        thread::sleep(if was_known || follows_bad { Duration::ZERO } else { pause });
+        is_alone &= is_bad_block(&outcome);
+        if is_alone && !was_known && !follows_bad {
+            thread::sleep(pause);
+        }
+        // It may be the handle that has gone bad, as on NFS.
+        *file = folder.disk.open(path)?;
         outcome = file.read_at(block, at);
     }
     match outcome {
-        Err(error) if can_read_elsewhere(folder, path, at) => {
+        Err(ref error) if is_alone && is_bad_block(&outcome) => {
             let len = folder.disk.stat(path)?.len.saturating_sub(at).min(BLOCK);
             if lock(&folder.bad_blocks).insert((path.to_owned(), at)) && !follows_bad {
                 tracing::error!("{} cannot be read at byte {at}, unlike the rest: {error}", path.display());
@@ -86,7 +95,8 @@ fn read_block(
     }
 }
 
-/// Asks the device for another block, which direct I/O does not take from a cache.
+/// Asks the device for another block, which direct I/O does not take from a cache. Zeros may come
+/// from no device.
 fn can_read_elsewhere(folder: &Folder, failing: &Path, at: u64) -> bool {
     let segments = folder.segments().unwrap_or_default();
     let paths = segments.iter().rev().take(4).map(|name| folder.path(name));
@@ -95,6 +105,7 @@ fn can_read_elsewhere(folder: &Folder, failing: &Path, at: u64) -> bool {
     block.resize(BLOCK_BYTES);
     places.any(|(path, position)| {
         let mut read = || folder.disk.open(&path)?.read_at(&mut block, position);
-        (&*path, position) != (failing, at) && read().is_ok_and(|read| read > 0)
+        (&*path, position) != (failing, at)
+            && read().is_ok_and(|read| block[..read].iter().any(|byte| *byte != 0))
     })
 }

@@ -168,6 +168,6 @@ impl Scanner {
         self.buffer.resize(0);
         self.buffer.resize(wanted.next_multiple_of(BLOCK_BYTES));
         self.buffer_position = start;
-        salvage::read(&self.folder, &mut *self.file, &self.path, &mut self.buffer, start)
+        salvage::read(&self.folder, &mut self.file, &self.path, &mut self.buffer, start)
     }
 }

@@ -13,7 +13,7 @@ use crate::folder::Folder;
 use crate::group::Group;
 use crate::{Result, reserve};
 
-const DRAFT_NAME: &str = "segment.tmp";
+pub(crate) const DRAFT_NAME: &str = "segment.tmp";
 
 /// Syncing blocks that were written before updates no metadata, which about halves the time of a
 /// small sync. So ahead of awaited groups below this size the file is filled with zeros. Others
@@ -79,7 +79,7 @@ impl Writer {
 
     fn open_segment(&mut self, group: &mut Group) -> Result<()> {
         // Only an opening takes the reserve. Later segments may begin with events, which would use it up.
-        let reserve_bytes = if self.active.is_none() { reserve::bytes(&self.folder) } else { 0 };
+        let reserve = self.active.is_none().then(|| reserve::largest_piece(&self.folder)).flatten();
         self.seal();
         let (folder, name) = (&self.folder, group.segment.name());
         let mut begin = |file, filled_bytes| {
@@ -87,13 +87,18 @@ impl Writer {
             active.write(group)?;
             active.sync("segment-head").map(|()| active)
         };
-        let has_space = reserve_bytes == 0 || folder.space()?.free_bytes >= reserve_bytes;
-        // A quota does not show in the free space. Nothing relies on a draft, so it can be begun again.
-        let active = match has_space.then(|| begin(folder.create_draft(DRAFT_NAME)?, 0)) {
-            Some(Ok(active)) => active,
-            Some(Err(error)) if reserve_bytes == 0 || !error.is_out_of_space() => return Err(error),
-            _ => begin(reserve::take(folder, DRAFT_NAME)?, reserve_bytes)?,
-        };
+        let active = match reserve {
+            Some(piece) if folder.space()?.free_bytes < piece.bytes => {
+                begin(piece.take(folder, DRAFT_NAME)?, piece.bytes)
+            }
+            // A quota does not show in the free space. Nothing relies on a draft, so it can be begun again.
+            _ => match (folder.create_draft(DRAFT_NAME).and_then(|file| begin(file, 0)), reserve) {
+                (Err(error), Some(piece)) if error.is_out_of_space() => {
+                    begin(piece.take(folder, DRAFT_NAME)?, piece.bytes)
+                }
+                (begun, _) => begun,
+            },
+        }?;
         self.active = Some(active);
         folder.publish_draft(DRAFT_NAME, name, "segment-name")
     }

@@ -11,8 +11,11 @@ use std::any::Any;
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io;
+use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use rustix::io::Errno;
 
 pub use aligned::{AlignedBuf, BLOCK_BYTES};
 pub use os::OsDisk;
@@ -86,6 +89,8 @@ pub trait Disk: Debug + Send + Sync {
     fn replace(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Renames atomically. Fails if `to` is taken.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives a file a second name. Fails if `to` is taken.
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Creates one folder. Fails if the name is taken.
@@ -116,10 +121,10 @@ pub trait Disk: Debug + Send + Sync {
         match self.create_dir(dir, access) {
             Ok(()) => self.sync_dir(parent, "new-folder"),
             // Its creator may have been killed before the sync, or be in the middle of it. A parent
-            // that we may not read is not one that we created anything in.
+            // that we cannot read or write is not one that we created anything in.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 match self.sync_dir(parent, "found-folder") {
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+                    Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
                     synced => synced,
                 }
             }
@@ -160,6 +165,11 @@ pub trait Followed: Send {
 /// Takes a missing file for success, as a removal that is repeated must.
 pub fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Whether Linux reports a bad sector, or a file system's own failed checksum, with this error.
+pub fn may_be_bad_sector(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::NODATA | Errno::ILSEQ | Errno::BADMSG))
 }
 
 /// Where [`replace_file`] writes first.

@@ -66,6 +66,10 @@ impl Disk for OsDisk {
         }
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
     }
@@ -80,8 +84,8 @@ impl Disk for OsDisk {
 
     fn sync_dir(&self, dir: &Path, _: Purpose) -> io::Result<()> {
         match rustix::fs::fsync(fs::File::open(dir)?) {
-            // Read-only and some network file systems have no such operation, and nothing to sync.
-            Err(Errno::INVAL | Errno::ROFS) => Ok(()),
+            // Some file systems have no such operation. `EROFS` is a failure: ext4 says it once it has aborted.
+            Err(Errno::INVAL) => Ok(()),
             synced => Ok(synced?),
         }
     }

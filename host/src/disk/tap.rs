@@ -107,6 +107,10 @@ impl<D: Disk> Disk for Tap<D> {
         around(&self.hook, Operation::Rename, to, || self.disk.rename(from, to))
     }
 
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        around(&self.hook, Operation::Create, to, || self.disk.link(from, to))
+    }
+
     fn remove(&self, path: &Path) -> Result<()> {
         around(&self.hook, Operation::Remove, path, || self.disk.remove(path))
     }

@@ -96,12 +96,6 @@ impl SimDisk {
     }
 }
 
-impl Machine {
-    fn strikes(&mut self, probability: f64) -> bool {
-        probability > 0.0 && self.rng.f64() < probability
-    }
-}
-
 impl Disk for SimDisk {
     fn create(&self, path: &Path, _: Access) -> Result<Box<dyn File>> {
         self.machine().create(path, Node::File(Content::new()))?;
@@ -133,12 +127,18 @@ impl Disk for SimDisk {
         self.machine().rename(from, to, false)
     }
 
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        let mut machine = self.machine();
+        let inode = machine.find(from)?;
+        machine.link(inode, to)
+    }
+
     fn remove(&self, path: &Path) -> Result<()> {
         self.machine().remove(path)
     }
 
     fn create_dir(&self, path: &Path, _: Access) -> Result<()> {
-        self.machine().create(path, Node::Folder(Folder::default())).map(drop)
+        self.machine().create(path, Node::Folder(Folder::default()))
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<OsString>> {
@@ -151,7 +151,7 @@ impl Disk for SimDisk {
     fn sync_dir(&self, dir: &Path, purpose: Purpose) -> Result<()> {
         let mut machine = self.machine();
         let inode = machine.find(dir)?;
-        if machine.strikes(self.faults.failed_sync) {
+        if self.faults.strike(self.faults.failed_sync, &mut machine.rng) {
             return Err(Errno::IO.into());
         }
         if self.faults.ignored_sync != Some(purpose) {
@@ -211,7 +211,7 @@ impl File for Handle {
         let (mut machine, position) = (self.disk.machine(), position as usize);
         let (len, failure) = match self.reach(&machine)?.saturating_sub(position) {
             room if room < bytes.len() => (room, Some(Errno::NOSPC)),
-            _ if machine.strikes(self.disk.faults.short_write) => {
+            _ if self.disk.faults.strike(self.disk.faults.short_write, &mut machine.rng) => {
                 (machine.rng.usize(..=bytes.len()), Some(Errno::IO))
             }
             _ => (bytes.len(), None),
@@ -233,7 +233,7 @@ impl File for Handle {
 
     fn sync(&mut self, purpose: Purpose) -> Result<()> {
         let mut machine = self.disk.machine();
-        if machine.strikes(self.disk.faults.failed_sync) {
+        if self.disk.faults.strike(self.disk.faults.failed_sync, &mut machine.rng) {
             let mut rng = machine.rng.fork();
             machine.file_mut(self.inode)?.fail_sync(&mut rng);
             return Err(Errno::IO.into());
@@ -248,7 +248,7 @@ impl File for Handle {
 impl Followed for Handle {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
         let mut machine = self.disk.machine();
-        let fails = machine.strikes(self.disk.faults.failed_read);
+        let fails = self.disk.faults.strike(self.disk.faults.failed_read, &mut machine.rng);
         let bytes = machine.file(self.inode)?.read(position as usize, buffer.len());
         let bytes = bytes.filter(|_| !fails).ok_or(Errno::IO)?;
         buffer[..bytes.len()].copy_from_slice(bytes);

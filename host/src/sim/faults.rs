@@ -1,5 +1,8 @@
 //! What can go wrong on a simulated disk while it has power.
 
+use fastrand::Rng;
+
+use crate::Instant;
 use crate::disk::Purpose;
 
 /// How often calls fail, each as a probability from 0 to 1.
@@ -11,6 +14,8 @@ pub struct Faults {
     pub failed_sync: f64,
     /// A read fails. The next may succeed.
     pub failed_read: f64,
+    /// When those failures end, if ever.
+    pub until: Option<Instant>,
     /// Syncs for this purpose do nothing and report success, which a harness must notice.
     pub ignored_sync: Option<Purpose>,
 }
@@ -19,5 +24,9 @@ impl Faults {
     /// Whether any call can fail.
     pub fn are_any(&self) -> bool {
         self.short_write + self.failed_sync + self.failed_read > 0.0
+    }
+
+    pub(super) fn strike(&self, probability: f64, rng: &mut Rng) -> bool {
+        probability > 0.0 && rng.f64() < probability && self.until.is_none_or(|until| Instant::now() < until)
     }
 }

@@ -124,13 +124,17 @@ impl Machine {
         }
     }
 
-    pub(super) fn create(&mut self, path: &Path, node: Node) -> Result<Inode> {
-        let (parent, name, None) = self.place(path)? else { return Err(ErrorKind::AlreadyExists.into()) };
-        let inode = self.next_inode;
+    pub(super) fn create(&mut self, path: &Path, node: Node) -> Result<()> {
+        self.link(self.next_inode, path)?;
+        self.nodes.insert(self.next_inode, Arc::new(node));
         self.next_inode += 1;
-        self.nodes.insert(inode, Arc::new(node));
-        self.folder_mut(parent)?.change(inode, None, Some(name));
-        Ok(inode)
+        Ok(())
+    }
+
+    /// A second name must be in another folder.
+    pub(super) fn link(&mut self, inode: Inode, path: &Path) -> Result<()> {
+        let (parent, name, None) = self.place(path)? else { return Err(ErrorKind::AlreadyExists.into()) };
+        self.folder_mut(parent).map(|folder| folder.change(inode, None, Some(name)))
     }
 
     /// Within one folder, which is all that Flumen asks of a disk.

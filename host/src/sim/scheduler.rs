@@ -78,9 +78,18 @@ pub fn run<T: 'static>(
     patience: Duration,
     main: impl FnOnce() -> T + 'static,
 ) -> Result<T, Stalled> {
+    /// The destructors of threads that are left, after a stall or a panic, would wait for each other.
+    struct Abandon;
+    impl Drop for Abandon {
+        fn drop(&mut self) {
+            mem::forget(world(|world| mem::take(&mut world.tasks)).into_boxed_slice());
+        }
+    }
+
     assert!(!is_running(), "simulations do not nest");
     let (rng, tasks) = (Rng::with_seed(seed), Vec::new());
     WORLD.set(Some(World { rng, uptime: Duration::ZERO, booted_at: DEFAULT_TIME_OF_DAY, tasks }));
+    let _abandon = Abandon;
     let result = Rc::new(Cell::new(None));
     let theirs = Rc::clone(&result);
     spawn("main", move || theirs.set(Some(main()))).expect("there is memory for one stack");
@@ -93,14 +102,8 @@ pub fn run<T: 'static>(
             }
         }
     }
-    let left = world(|world| mem::take(&mut world.tasks));
-    let names: Vec<_> = left.iter().map(|task| task.name.clone()).collect();
-    if names.is_empty() {
-        return Ok(result.take().expect("the main thread has ended"));
-    }
-    // Their destructors would wait for each other.
-    mem::forget(left);
-    Err(Stalled(names))
+    let left: Vec<_> = world(|world| world.tasks.iter().map(|task| task.name.clone()).collect());
+    result.take().filter(|_| left.is_empty()).ok_or(Stalled(left))
 }
 
 impl World {

@@ -65,7 +65,7 @@ pub(super) struct Record {
     pub modified_ns: i64,
     /// The same when it was first read. What it held before that may have been copied away unseen.
     pub begun_ns: i64,
-    /// The machine's boot in which it was last read.
+    /// The machine's boot in which its mark last held.
     pub boot: u64,
 }
 

@@ -51,8 +51,7 @@ impl Tailer {
                 Ok(Verdict::Wait)
             }
             (Some(Kin::Heir(forebear)), _) => {
-                let (handle, heir) = (self.table.close(number), self.table.remove(number).record);
-                self.bequeath(forebear, heir.path(), heir.id, handle.expect("it was opened"));
+                self.make_heir(number, forebear);
                 Ok(Verdict::Done)
             }
             (Some(Kin::ShortCopy(original)), _) => {
@@ -113,6 +112,12 @@ impl Tailer {
         if let Ok(Some(Kin::Heir(forebear))) = kin {
             self.bequeath(forebear, &listed.path, listed.id, handle);
         }
+    }
+
+    /// Lets the open file `number` carry on from the mark of `forebear`, under that number.
+    pub(super) fn make_heir(&mut self, number: Number, forebear: Number) {
+        let (handle, heir) = (self.table.close(number), self.table.remove(number).record);
+        self.bequeath(forebear, heir.path(), heir.id, handle.expect("it was opened"));
     }
 
     fn bequeath(&mut self, number: Number, path: &Path, id: FileId, handle: Box<dyn Followed>) {

@@ -83,8 +83,10 @@ impl Tailer {
             return Ok(());
         }
         if self.table[number].record.mark.is_fresh() {
-            let verdict =
-                if self.rewind_forebear(number, outlet)? { self.judge(number)? } else { Verdict::Wait };
+            let verdict = match self.judge_as_remnant(number, outlet)? {
+                Some(verdict) => verdict,
+                None => self.judge(number)?,
+            };
             if let Verdict::Wait = verdict {
                 self.table.waiting.insert(number);
             }
@@ -161,6 +163,10 @@ impl Tailer {
                 if file.is_rotated() && end > file.record.mark.position && !bounds.is_final {
                     self.table.waiting.insert(number);
                 }
+                // It has come through the restart whole, so what happens to it now is no power cut's doing.
+                if self.table[number].record.boot != boot {
+                    self.table.edit(number, |record| record.boot = boot);
+                }
                 Ok(false)
             }
             Chunk::Replaced if file.record.mark.is_fresh() => {
@@ -168,11 +174,8 @@ impl Tailer {
                 Ok(false)
             }
             Chunk::Replaced => {
-                let goes_on = self.rewind(number, number, outlet)?;
-                if !goes_on {
-                    self.note_overwritten(number);
-                }
-                Ok(goes_on)
+                self.note_overwritten(number);
+                Ok(false)
             }
         }
     }

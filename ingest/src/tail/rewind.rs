@@ -5,7 +5,7 @@
 //! would be shipped again. But the log knows what was taken, and where: the file goes on after the
 //! last line that both still have.
 
-use std::io;
+use std::io::{self, ErrorKind};
 
 use flumen_component::Printable;
 use flumen_host::disk::Followed;
@@ -13,70 +13,84 @@ use flumen_wal::Events;
 
 use super::Tailer;
 use super::file::Record;
+use super::lineage::Verdict;
 use super::mark::{Mark, WINDOW_BYTES};
 use super::names::originals_of;
 use super::reading::Fault;
 use super::table::Number;
 use crate::{Outlet, lines};
 
-/// Linux writes a page back within about 30 seconds. The rest of the log is read only if this fails.
-const LIKELY_LOSS_MS: i64 = 600_000;
+/// Linux writes a page back within about 30 seconds. A file that lacks older lines was truncated.
+const LONGEST_LOSS_NS: i64 = 600_000_000_000;
+
+/// What a file and the log have in common.
+#[derive(Default)]
+struct Common {
+    end: Option<u64>,
+    /// When the first batch that the file no longer has in full was written.
+    lost_since_ns: Option<i64>,
+}
 
 impl Tailer {
-    /// For an open file that nothing was taken from. It may be such a file under a new device number,
-    /// or the copy that a rotation has made of one since, and is then its heir. Returns `false` if
-    /// that cannot be told yet.
-    pub(super) fn rewind_forebear(&mut self, number: Number, outlet: &mut Outlet) -> Result<bool, Fault> {
-        let stranger = &self.table[number];
-        let namesakes =
-            originals_of(stranger.record.path()).flat_map(|origin| self.table.with_origin(&origin));
-        for other in namesakes.collect::<Vec<_>>() {
+    /// Judges an open file that nothing was taken from. It may be a tracked one that has lost its
+    /// end, perhaps under a new device number, or the copy that a rotation has since made of that.
+    /// It is then the heir, unless a whole copy has come first. `None` if it is no such file.
+    pub(super) fn judge_as_remnant(
+        &mut self,
+        number: Number,
+        outlet: &mut Outlet,
+    ) -> Result<Option<Verdict>, Fault> {
+        let (stranger, boot) = (&self.table[number].record, self.table.disk.boot_id());
+        let namesakes = originals_of(stranger.path()).flat_map(|origin| self.table.with_origin(&origin));
+        for other in namesakes.filter(|other| self.table[*other].record.boot != boot).collect::<Vec<_>>() {
             let (stranger, file) = (&self.table[number], &self.table[other]);
-            if file.record.id == stranger.record.id
-                || !self.may_have_lost_end(&file.record, stranger.opened())?
+            let (id, known, mark) = (stranger.record.id, file.record.id, file.record.mark);
+            let is_same_file = (id.inode, id.born) == (known.inode, known.born);
+            let may_be_copy = stranger.record.path != file.record.path
+                && (file.record.is_overwritten || file.gone.is_none());
+            if !(file.is_shipped()
+                && (is_same_file || may_be_copy)
+                && mark.shares_full_head_with(stranger.opened())?)
             {
                 continue;
             }
-            if file.gone.is_some() {
-                self.rewind(other, number, outlet)?;
-            } else if file.is_unreadable || self.table.dirty.contains(&other) {
-                return Ok(false);
+            // Then a crash has come between the two steps below, or this is an heir like any other.
+            let is_rewound = mark.holds_for(stranger.opened())?;
+            if is_rewound && id != known {
+                continue;
+            }
+            if file.gone.is_none() && (file.is_unreadable || self.table.dirty.contains(&other)) {
+                return Ok(Some(Verdict::Wait));
+            }
+            if file.gone.is_some() && (is_rewound || self.rewind(other, number, outlet)?) {
+                self.make_heir(number, other);
+                return Ok(Some(Verdict::Done));
             }
         }
-        Ok(true)
+        Ok(None)
     }
 
-    fn may_have_lost_end(&self, record: &Record, file: &dyn Followed) -> io::Result<bool> {
-        Ok(record.boot != self.table.disk.boot_id()
-            && !record.is_ignored
-            && record.mark.shares_full_head_with(file)?
-            && !record.mark.holds_for(file)?)
-    }
-
-    /// Takes the mark of `number` back to what the open file `witness` still has, if a power cut
+    /// Takes the mark of `number` back to what the open file `remnant` still has, if a power cut
     /// explains the difference. Returns whether it did.
-    pub(super) fn rewind(
-        &mut self,
-        number: Number,
-        witness: Number,
-        outlet: &mut Outlet,
-    ) -> Result<bool, Fault> {
+    fn rewind(&mut self, number: Number, remnant: Number, outlet: &mut Outlet) -> Result<bool, Fault> {
         let (key, record, handle) =
-            (self.table.key(number), &self.table[number].record, self.table[witness].opened());
-        if !self.may_have_lost_end(record, handle)? {
-            return Ok(false);
-        }
-        let mut common = None;
-        for since_ms in [record.modified_ns / 1_000_000 - LIKELY_LOSS_MS, i64::MIN] {
-            if common.is_none() {
-                outlet.replay(&key, since_ms, |sent: Record, events| {
-                    common = extend(common, sent.mark, events, handle)?;
-                    Ok::<_, Fault>(())
+            (self.table.key(number), &self.table[number].record, self.table[remnant].opened());
+        let (mut common, recent_ns) = (Common::default(), record.modified_ns.saturating_sub(LONGEST_LOSS_NS));
+        // The batch before the lost ones may be of any age.
+        for since_ms in [recent_ns / 1_000_000, i64::MIN] {
+            if common.end.is_none() {
+                common = Common::default();
+                outlet.replay(&key, since_ms, |sent: Record, events| match outlet.stop().is_raised() {
+                    true => Err(Fault::File(ErrorKind::WouldBlock.into())),
+                    false => Ok(common.extend(&sent, events, handle)?),
                 })?;
             }
         }
         let enough = record.mark.start + WINDOW_BYTES as u64..record.mark.position;
-        let Some(position) = common.filter(|position| enough.contains(position)) else { return Ok(false) };
+        let is_recent = common.lost_since_ns.is_some_and(|lost_ns| lost_ns >= recent_ns);
+        let Some(position) = common.end.filter(|position| is_recent && enough.contains(position)) else {
+            return Ok(false);
+        };
         let rewound = Record { mark: Mark::at(handle, position)?, ..record.clone() };
         outlet.rewind(&key, &rewound)?;
         tracing::warn!(
@@ -89,32 +103,32 @@ impl Tailer {
         );
         self.table[number].behind.take_if(|behind| behind.position >= position);
         self.table.advance(number, rewound);
-        self.table[number].searched_to = 0;
         Ok(true)
     }
 }
 
-/// How far the file is known to be in the log, given one more batch that was sent up to `mark`.
-fn extend(
-    common: Option<u64>,
-    mark: Mark,
-    events: Events<'_>,
-    file: &dyn Followed,
-) -> io::Result<Option<u64>> {
-    if mark.holds_for(file)? {
-        return Ok(Some(mark.position));
+impl Common {
+    /// Takes in the next batch that was sent.
+    fn extend(&mut self, sent: &Record, events: Events<'_>, file: &dyn Followed) -> io::Result<()> {
+        let end = sent.mark.position;
+        if sent.mark.holds_for(file)? {
+            *self = Self { end: Some(end), lost_since_ns: None };
+            return Ok(());
+        }
+        self.lost_since_ns.get_or_insert(sent.modified_ns);
+        // Where the batch began if its lines ended with LF, and if with CRLF.
+        let with_lf = end.saturating_sub(events.text().len() as u64);
+        let with_crlf = with_lf.saturating_sub(events.iter().count() as u64);
+        let starts = self.end.map_or(vec![with_lf, with_crlf], |start| vec![start]);
+        for start in starts.into_iter().filter(|start| (with_crlf..=with_lf).contains(start)) {
+            let mut text = vec![0; (end - start) as usize];
+            let read = file.read_at(&mut text, start)?;
+            let text = &text[..memchr::memrchr(b'\n', &text[..read]).map_or(0, |line_feed| line_feed + 1)];
+            let mut bodies = events.iter().map(|event| event.body());
+            let differing = lines::split(text).find(|(_, line)| bodies.next() != Some(line));
+            let same = differing.map_or(text.len(), |(at, _)| at) as u64;
+            self.end = self.end.max((same > 0).then_some(start + same));
+        }
+        Ok(())
     }
-    // The batch's lines took this much with LF, and a byte more for each CRLF.
-    let (least, most) = (events.text().len(), events.text().len() + events.iter().count());
-    let start = common.unwrap_or(mark.position.saturating_sub(least as u64));
-    if start + (most as u64) < mark.position {
-        return Ok(common);
-    }
-    let mut text = vec![0; most];
-    let read = file.read_at(&mut text, start)?;
-    let text = &text[..memchr::memrchr(b'\n', &text[..read]).map_or(0, |line_feed| line_feed + 1)];
-    let mut bodies = events.iter().map(|event| event.body());
-    let differing = lines::split(text).find(|(_, line)| bodies.next() != Some(line));
-    let same = differing.map_or(text.len(), |(at, _)| at) as u64;
-    Ok(if same > 0 { Some(start + same) } else { common })
 }

@@ -210,26 +210,28 @@ impl Tailer {
     fn candidate(&self, origin: &Path, style: Style, listed: &Listed) -> Candidate {
         let Stamp { modified_ns, changed_ns, .. } = listed.stamp;
         let namesakes = || self.table.with_origin(origin).map(|number| &self.table[number]);
-        let generations = || namesakes().filter(|file| file.is_shipped()).map(|file| &file.record);
-        // A truncation leaves no trace in a file that nothing had been taken from.
-        let may_be_unseen_copy = style == Style::Suffix
-            && generations().any(|record| {
-                record.path == record.origin && (record.mark.is_fresh() || changed_ns <= record.begun_ns)
-            });
-        let rotated_at = self.rotated_at.get(&(origin.to_owned(), style));
+        let generations = || namesakes().filter(|file| file.is_shipped());
         let was_ignored =
             namesakes().any(|file| file.record.is_ignored && file.record.modified_ns == modified_ns);
-        // An old file that got its name before the tracked ones were written would have been seen
-        // then. So its times are those of a clock that was set back.
-        let is_recent = |oldest_ns: i64| {
-            modified_ns >= oldest_ns.saturating_sub(LISTING_DELAY_NS)
-                || changed_ns < oldest_ns && !was_ignored
+
+        // A truncation leaves no trace in a file that nothing had been taken from, except in its time.
+        let may_be_copy_of = |live: &Tracked| match live.record.mark.is_fresh() {
+            true => live.stamp.len > 0 || live.stamp.modified_ns >= modified_ns,
+            false => changed_ns <= live.record.begun_ns,
         };
+        let may_be_unseen_copy = style == Style::Suffix
+            && !was_ignored
+            && generations().any(|file| file.record.path == file.record.origin && may_be_copy_of(file));
+        let rotated_at = self.rotated_at.get(&(origin.to_owned(), style));
+        let follows_rotation = rotated_at.is_some_and(|rotated_at| rotated_at.elapsed() <= LINGER);
+
+        let oldest_ns = generations().map(|file| file.record.modified_ns).min().unwrap_or(i64::MIN);
+        // A file that got its name before the tracked ones were written would have been seen then.
+        let was_clock_set_back = changed_ns < oldest_ns && !was_ignored;
         Candidate {
             style,
-            came_with_rotation: may_be_unseen_copy && !was_ignored
-                || rotated_at.is_some_and(|rotated_at| rotated_at.elapsed() <= LINGER),
-            is_recent: generations().map(|record| record.modified_ns).min().is_none_or(is_recent),
+            came_with_rotation: follows_rotation || may_be_unseen_copy,
+            is_recent: modified_ns >= oldest_ns.saturating_sub(LISTING_DELAY_NS) || was_clock_set_back,
         }
     }
 

@@ -34,8 +34,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(300);
 
 /// The same in the test and in its children.
 fn scenario(root: &Path, seed: u64) -> Scenario {
-    let layout: [&[Sink]; 2] = [&[Sink::Hdfs, Sink::Hdfs], &[Sink::FileRoll, Sink::Hdfs]];
-    Scenario::draw(root, &layout, &mut Rng::with_seed(seed))
+    Scenario::draw(root, &[&[Sink::Hdfs], &[Sink::FileRoll, Sink::Hdfs]], &mut Rng::with_seed(seed))
 }
 
 #[derive(Default)]
@@ -55,11 +54,12 @@ pub(super) fn run(dir: &Path, first_seed: u64, mut budget: Budget) -> Result<()>
     let dir = dir.canonicalize().with_context(|| format!("cannot use {}", dir.display()))?;
     ensure!(dir.to_str().is_some(), "{} is not UTF-8, so no configuration can name it", dir.display());
     let scratch = dir.join(format!("flumen-crash-test-{:016x}", flumen_host::random()));
-    let (mut tally, mut outcome, mut seeds) = (Tally::default(), Ok(()), first_seed..);
-    while outcome.is_ok() && !budget.is_spent(tally.kills()) {
+    let (mut tally, mut outcome, mut seed) = (Tally::default(), Ok(()), first_seed);
+    while outcome.is_ok() && !budget.is_spent(tally.kills(), seed) {
         fs::create_dir(&scratch).with_context(|| format!("cannot create {}", scratch.display()))?;
-        outcome = round(&scratch, seeds.next().expect("it has no end"), &mut tally, &mut budget)
+        outcome = round(&scratch, seed, &mut tally, &mut budget)
             .with_context(|| format!("the test failed, and its files are kept in {}", scratch.display()));
+        seed = seed.wrapping_add(1);
         if outcome.is_ok() {
             fs::remove_dir_all(&scratch).with_context(|| format!("cannot remove {}", scratch.display()))?;
         }
@@ -94,7 +94,7 @@ fn round(root: &Path, seed: u64, tally: &mut Tally, budget: &mut Budget) -> Resu
             }
             (Some(status), _) => bail!("an agent ended by itself ({status}); see agent.log"),
         }
-        if budget.is_spent(tally.kills()) {
+        if budget.is_spent(tally.kills(), seed) {
             break;
         }
     }
@@ -103,9 +103,7 @@ fn round(root: &Path, seed: u64, tally: &mut Tally, budget: &mut Budget) -> Resu
     ensure!(drained.is_some_and(|status| status.success()), "the last agent did not drain; see agent.log");
 
     tally.audit += scenario.audit(&OsDisk, &application.ledger)?;
-    if let Some(complaint) = &tally.audit.complaint {
-        bail!("{complaint}");
-    }
+    tally.audit.verdict()?;
     for dir in scenario.log_dirs() {
         if let Some(damage) = flumen_wal::verify(&dir, std::sync::Arc::new(OsDisk), |_, _| {})?.damage.first()
         {

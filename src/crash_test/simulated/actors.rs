@@ -1,4 +1,4 @@
-//! The programs around a simulated agent. Each runs on a thread of its own until the life ends.
+//! The programs around a simulated agent. Each runs on a thread of its own until the calm.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +17,10 @@ pub(super) type Actor = fn(&Life, &mut Rng) -> Result<()>;
 
 pub(super) const ACTORS: [Actor; 4] = [write_files, follow_log, fill_disk, set_clock];
 
-/// Waits a while, and returns whether the life goes on.
+/// Waits a while, and returns whether to go on.
 fn goes_on(life: &Life, longest_pause_ms: u64, rng: &mut Rng) -> bool {
     thread::sleep(Duration::from_micros(rng.u64(..1000 * longest_pause_ms)));
-    !life.stop.is_raised()
+    !life.calm.is_raised()
 }
 
 fn write_files(life: &Life, rng: &mut Rng) -> Result<()> {
@@ -58,7 +58,7 @@ fn fill_disk(life: &Life, rng: &mut Rng) -> Result<()> {
     let (spell, dir) = (life.weather.full_disk.clone(), life.scenario.data_dir());
     if !spell.is_empty() {
         thread::sleep(spell.start);
-        life.disk.limit_space(&dir, Some(pick(rng, &[0, 4 << 10, 16 << 10])));
+        life.disk.limit_space(&dir, Some(pick(rng, &[0, 0, 4 << 10, 16 << 10])));
         let takes_what_is_freed = rng.bool();
         while goes_on(life, 20, rng) && life.began.elapsed() < spell.end {
             if takes_what_is_freed {
@@ -99,7 +99,8 @@ impl Source for Sender {
         let (life, mut rng) = (&self.0, Rng::with_seed(flumen_host::random()));
         while !outlet.stop().is_raised() {
             thread::sleep(Duration::from_millis(pick(&mut rng, &[0, 3, 100, 600])));
-            if !outlet.has_room() {
+            let is_calm = life.calm.is_raised();
+            if !outlet.has_room() || life.has_acknowledged_since_calm.is_raised() {
                 continue;
             }
             let numbers = life.world().application.ledger.0[FILE_STREAMS].issue(rng.u64(1..8));
@@ -114,6 +115,9 @@ impl Source for Sender {
             }
             outlet.send(&batch)?.into_iter().try_for_each(|ack| ack.wait().map(drop))?;
             life.world().application.ledger.0[FILE_STREAMS].owe(numbers);
+            if is_calm {
+                life.has_acknowledged_since_calm.raise();
+            }
         }
         Ok(())
     }

@@ -1,16 +1,17 @@
 //! One simulated agent from its start to its stop, and the crashes that it could have had.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use fastrand::Rng;
 use flumen_component::Stop;
-use flumen_host::disk::{Call, Disk, Operation, Tap};
+use flumen_host::disk::{self, Call, Disk, Operation, Tap};
 use flumen_host::sim::{self, SimDisk};
 use flumen_host::{Instant, random, thread};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::actors::{ACTORS, Sender};
 use super::weather::Weather;
@@ -27,8 +28,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(600);
 #[derive(Debug, Clone, Default)]
 pub(super) struct World {
     pub application: Application,
-    /// The final names that a reader of the output may have seen.
-    pub published: Vec<Arc<PathBuf>>,
+    /// The final files that a reader of the output may have seen, with their digests.
+    pub published: Vec<Arc<(PathBuf, Option<u64>)>>,
     /// The end of what a reader of the first log was served.
     pub served_to: u64,
     pub has_had_failed_syncs: bool,
@@ -38,6 +39,11 @@ impl World {
     pub(super) fn note_served(&mut self, end_offset: u64) {
         self.served_to = self.served_to.max(end_offset);
     }
+}
+
+/// `None` if the file is not there.
+pub(super) fn digest(disk: &SimDisk, path: &Path) -> Option<u64> {
+    disk::read_file(disk, path, u64::MAX).ok().map(|bytes| xxh3_64(&bytes))
 }
 
 /// A machine and its world, at one moment.
@@ -69,7 +75,10 @@ pub(super) struct Life {
     /// Without faults, and without delay.
     pub disk: SimDisk,
     pub began: Instant,
-    pub stop: Stop,
+    /// Raised when the programs around the agent, and the faults, are to end.
+    pub calm: Stop,
+    pub has_acknowledged_since_calm: Stop,
+    stop: Stop,
     odds: Odds,
     own: Weak<Self>,
     world: Mutex<World>,
@@ -79,7 +88,15 @@ pub(super) struct Life {
 #[derive(Default)]
 struct Notes {
     changes: u64,
+    /// Up to this many changes, each is crashed at several times.
+    alert_until: u64,
     crashes: Vec<Moment>,
+}
+
+impl Notes {
+    fn be_alert(&mut self) {
+        self.alert_until = self.changes + 5;
+    }
 }
 
 /// Runs an agent on the machine of `start`. Returns its end, and its crashes.
@@ -87,7 +104,7 @@ pub(super) fn live(
     scenario: &Arc<Scenario>,
     start: Moment,
     span: Span,
-    weather: Weather,
+    mut weather: Weather,
     odds: Odds,
     seed: u64,
 ) -> Result<(Moment, Vec<Moment>)> {
@@ -97,17 +114,21 @@ pub(super) fn live(
     sim::run(seed, PATIENCE, move || {
         sim::set_time_of_day(start.time_of_day);
         let Moment { disk, mut world, .. } = start;
-        disk.limit_space(&scenario.data_dir(), None);
+        disk.limit_space(&scenario.data_dir(), weather.full_disk.contains(&Duration::ZERO).then_some(0));
         world.has_had_failed_syncs |= weather.faults.failed_sync > 0.0;
-        // Where such a file goes on, only a log that has kept its lines can tell.
         if start.loses_input && scenario.retains() {
             world.application.lose_ends(&disk, &scenario, &mut Rng::with_seed(random()))?;
+        }
+        if let Span::Works(length) = span {
+            weather.faults.until = Some(Instant::now() + length);
         }
         let life = Arc::new_cyclic(|own| Life {
             scenario,
             weather,
             disk,
             began: Instant::now(),
+            calm: Stop::default(),
+            has_acknowledged_since_calm: Stop::default(),
             stop: Stop::default(),
             odds,
             own: own.clone(),
@@ -161,9 +182,28 @@ impl Life {
         let mut threads = ACTORS.into_iter().map(spawn).collect::<io::Result<Vec<_>>>()?;
         threads.push(spawn(|life, _| life.run_agent(false))?);
         thread::sleep(length);
+        self.calm.raise();
+        let caught_up = if self.weather.clears { self.catch_up() } else { Ok(()) };
         self.stop.raise();
         let outcomes: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
-        outcomes.into_iter().try_for_each(|outcome| outcome.map_err(|_| anyhow!("a thread panicked"))?)
+        outcomes.into_iter().try_for_each(|outcome| outcome.map_err(|_| anyhow!("a thread panicked"))?)?;
+        caught_up
+    }
+
+    /// Without a restart, the agent must acknowledge lines again, and deliver all that it owes.
+    fn catch_up(&self) -> Result<()> {
+        let began = Instant::now();
+        self.world().application.finish(&self.disk, &self.scenario)?;
+        while began.elapsed() < PATIENCE / 4 {
+            thread::sleep(Duration::from_secs(2));
+            let ledger = self.world().application.ledger.clone();
+            if self.has_acknowledged_since_calm.is_raised()
+                && self.scenario.audit(&self.disk, &ledger)?.lost == 0
+            {
+                return Ok(());
+            }
+        }
+        bail!("the agent did not catch up when its faults were over")
     }
 
     fn run_agent(&self, drains: bool) -> Result<()> {
@@ -205,7 +245,14 @@ impl Life {
             }
             match operation {
                 Operation::Rename if path.starts_with(self.scenario.output_dir()) => {
-                    self.world().published.push(Arc::new(path.to_owned()));
+                    self.world().published.push(Arc::new((path.to_owned(), digest(&self.disk, path))));
+                }
+                // An opening seldom takes the reserve or removes a segment, so chance would miss what follows.
+                Operation::Rename if path.ends_with("segment.tmp") => self.notes().be_alert(),
+                Operation::Remove
+                    if path.extension() == Some("seg".as_ref()) && self.notes().changes < 16 =>
+                {
+                    self.notes().be_alert();
                 }
                 Operation::Sync(purpose) => {
                     assert!(SYNCS.contains(&purpose), "the sync {purpose} is not tested")
@@ -227,9 +274,12 @@ impl Life {
         }
         if is_change {
             let mut notes = self.notes();
-            if Rng::with_seed(random()).f64() < (self.odds)(notes.changes) {
-                notes.crashes.push(self.moment(Some(operation)));
-            }
+            let odds = (self.odds)(notes.changes);
+            let crashes = match odds > 0.0 && notes.changes < notes.alert_until {
+                true => 3,
+                false => usize::from(Rng::with_seed(random()).f64() < odds),
+            };
+            notes.crashes.extend((0..crashes).map(|_| self.moment(Some(operation))));
             notes.changes += 1;
         }
         Ok(())

@@ -19,7 +19,9 @@ mod run;
 mod trace;
 mod weather;
 
-use anyhow::{Result, bail};
+use std::panic::{self, AssertUnwindSafe};
+
+use anyhow::{Result, anyhow, bail};
 use flumen_host::disk::Purpose;
 
 use super::audit::Audit;
@@ -79,11 +81,12 @@ pub(super) fn run(
     trace::begin(traces);
     let (mut tally, mut seed) = (Tally::default(), first_seed);
     let outcome = loop {
-        let outcome = Run::new(seed, suppressed, &mut tally).complete();
-        if outcome.is_err() || budget.is_spent(tally.power_cuts + tally.kills) {
+        let run = AssertUnwindSafe(|| Run::new(seed, suppressed, &mut tally).complete());
+        let outcome = panic::catch_unwind(run).unwrap_or_else(|_| Err(anyhow!("it panicked")));
+        if outcome.is_err() || budget.is_spent(tally.power_cuts + tally.kills, seed) {
             break outcome;
         }
-        seed += 1;
+        seed = seed.wrapping_add(1);
     };
     let Tally { power_cuts, kills, during_recovery, flipped_bits, bad_sectors, audit } = tally;
     let (seconds, crashes) = (budget.finish(), power_cuts + kills);
@@ -95,7 +98,10 @@ pub(super) fn run(
          crashes   {crashes}: {power_cuts} power cuts and {kills} kills, {during_recovery} of them during recovery\n\
          damage    {flipped_bits} flipped bits and {bad_sectors} bad sectors\n{audit}"
     ))?;
-    let Err(error) = outcome else { return Ok(()) };
+    let Err(error) = outcome else {
+        return suppressed
+            .map_or(Ok(()), |sync| print(format_args!("the sync {sync} has not been missed yet\n")));
+    };
     let suppress = suppressed.map(|sync| format!(" --suppress {sync}")).unwrap_or_default();
     bail!(
         "{error:#}. To replay this: flumen crash-test --simulate --seed {seed} --crashes 1{suppress} --trace"

@@ -1,13 +1,13 @@
 //! Damage to a log at rest: a flipped bit, or a sector that cannot be read.
 //!
-//! It may cost events, but only those that `verify` names, and it must stop nothing. A record of
-//! delivery that rots makes repeats, which are the lesser harm.
+//! It may cost as many events as `verify` names, and it must stop nothing. Only in the newest segment
+//! can it reach the state: a record of delivery that is lost there makes repeats, the lesser harm.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flumen_host::disk::{self, Disk};
 use flumen_host::sim::{self, SimDisk};
 use flumen_wal::Report;
@@ -19,6 +19,10 @@ use super::weather::Weather;
 use crate::crash_test::audit::files_under;
 
 const TRIALS: usize = 8;
+
+fn is_segment(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "seg" || extension == "zseg")
+}
 
 impl Run<'_> {
     pub(super) fn check_rot(&mut self, start: Moment) -> Result<()> {
@@ -39,7 +43,7 @@ impl Run<'_> {
 
     fn spoil(&mut self, disk: &SimDisk, dir: &Path) -> Result<(PathBuf, bool)> {
         let mut files = files_under(disk, dir)?;
-        files.retain(|path| path.ends_with("checkpoint") || path.to_string_lossy().ends_with("seg"));
+        files.retain(|path| path.ends_with("checkpoint") || is_segment(path));
         // A plain segment that has come back beside its packed form is not part of the log.
         files.retain(|path| {
             path.extension().is_none_or(|end| end != "seg")
@@ -66,13 +70,26 @@ impl Run<'_> {
     fn check_damage(&mut self, mut moment: Moment, dir: PathBuf, is_one_bit: bool) -> Result<()> {
         let Report { damage, .. } = self.verify(&moment.disk, &dir)?;
         ensure!(damage.len() == 1 || !is_one_bit && !damage.is_empty(), "verify finds {damage:?}");
+        let mut segments = files_under(&moment.disk, &dir)?.into_iter().filter(|path| is_segment(path));
+        let reaches_state = segments.next_back().is_some_and(|newest| damage[0].path == newest);
         if self.rng.bool() {
             moment = self.repair(moment, &dir)?;
         }
         let reported: u64 = damage.iter().map(|damage| damage.offsets.end - damage.offsets.start).sum();
-        let (audit, _) = self.drain(moment, |_| 0.0)?;
+        let (audit, end, _) = self.drain(moment, |_| 0.0)?;
         ensure!(audit.torn == 0, "{} lines are torn", audit.torn);
         ensure!(audit.lost <= reported, "{} lines are lost, but verify finds {damage:?}", audit.lost);
+        if let Some(complaint) = audit.complaint.filter(|_| !reaches_state) {
+            bail!("{complaint}");
+        }
+        // The name of a copy ends with its checksum.
+        for copy in files_under(&end, &dir.join("damaged")).unwrap_or_default() {
+            let name = copy.to_string_lossy();
+            if !name.contains(".whole.") && !name.ends_with(".tmp") {
+                let checksum = crc32fast::hash(&disk::read_file(&end, &copy, u64::MAX)?);
+                ensure!(name.ends_with(&format!("{checksum:08x}")), "{name} is torn");
+            }
+        }
         Ok(())
     }
 
@@ -99,14 +116,12 @@ impl Run<'_> {
             "a repair of {:?} leaves the gaps {gaps:?}",
             repair.found.damage
         );
-        for (original, copy) in &repair.copies {
-            let kept = disk::read_file(&moment.disk, copy, u64::MAX)
-                .with_context(|| format!("cannot read {}", copy.display()))?;
-            let is_same = disk::read_file(&before, original, u64::MAX).ok().is_none_or(|bytes| bytes == kept);
+        for (original, kept) in &repair.kept {
+            let inode = before.stat(original)?.inode;
             ensure!(
-                is_same && before.stat(original)?.len == kept.len() as u64,
-                "{} is no copy",
-                copy.display()
+                moment.disk.stat(kept).is_ok_and(|stat| stat.inode == inode),
+                "{} is not kept",
+                original.display()
             );
         }
         Ok(moment)

@@ -12,16 +12,15 @@ use flumen_host::disk::{self, Disk, Operation, Purpose};
 use flumen_host::sim::{Faults, SimDisk};
 use flumen_wal::{Error, Reader};
 
-use super::life::{Moment, Odds, Span, World, live};
+use super::life::{Moment, Odds, Span, World, digest, live};
 use super::weather::Weather;
 use super::{Tally, trace};
 use crate::crash_test::application::positions;
 use crate::crash_test::audit::Audit;
 use crate::crash_test::scenario::Sink::{FileRoll, Hdfs};
-use crate::crash_test::scenario::{Scenario, Sink, pick};
+use crate::crash_test::scenario::{Layout, Scenario, pick};
 
-/// The sinks of each channel.
-const LAYOUTS: [&[&[Sink]]; 8] = [
+const LAYOUTS: [Layout; 8] = [
     &[&[Hdfs]],
     &[&[Hdfs]],
     &[&[FileRoll]],
@@ -92,9 +91,10 @@ impl<'a> Run<'a> {
         odds: Odds,
     ) -> Result<(Moment, Vec<Moment>)> {
         weather.faults.ignored_sync = self.suppressed;
-        // A full disk would take the delivered events, which such a scenario relies on.
+        // Its files may lose their ends. Where they go on is known only of lines that are recent and
+        // still in the log.
         if self.scenario.retains() {
-            weather.full_disk = Default::default();
+            (weather.full_disk, weather.clock_step) = Default::default();
         }
         live(&self.scenario, start, span, weather, odds, self.rng.u64(..))
     }
@@ -107,7 +107,7 @@ impl<'a> Run<'a> {
         } else {
             moment.disk.after_power_cut(seed)
         };
-        let downtime = Duration::from_millis(pick(&mut self.rng, &[1, 300, 60_000]));
+        let downtime = Duration::from_millis(pick(&mut self.rng, &[1, 300, 10_000]));
         trace::resume(&moment.story);
         trace::tell(format_args!("--- {crash:?}, before {:?}", moment.next));
         Moment {
@@ -150,23 +150,21 @@ impl<'a> Run<'a> {
             }
             _ => |changes| 0.1 / (changes + 20) as f64,
         };
-        let (audit, crashes) = self.drain(start, odds)?;
+        let (audit, _, crashes) = self.drain(start, odds)?;
         self.tally.audit += audit;
-        if let Some(complaint) = &self.tally.audit.complaint {
-            bail!("after a crash and a drain, {complaint}");
-        }
+        self.tally.audit.verdict().context("after a crash and a drain")?;
         crashes.iter().try_for_each(|moment| self.check_each_way(moment, depth + 1))
     }
 
-    /// Drains, cuts the power, and audits. Also returns the crashes that the drain could have had.
-    pub(super) fn drain(&mut self, start: Moment, odds: Odds) -> Result<(Audit, Vec<Moment>)> {
+    /// Drains, cuts the power, and audits. Also returns the disk, and the crashes that the drain could have had.
+    pub(super) fn drain(&mut self, start: Moment, odds: Odds) -> Result<(Audit, SimDisk, Vec<Moment>)> {
         let (end, crashes) = self.live(start, Span::Drains, Weather::default(), odds)?;
         let Moment { disk, world, .. } = self.after(&end, Crash::PowerCut);
         let mut audit = self.scenario.audit(&disk, &world.application.ledger)?;
-        if let Some(gone) = world.published.iter().find(|path| disk.stat(path).is_err()) {
-            audit.complain(|| format!("{} could be read, and is gone", gone.display()));
+        if let Some(file) = world.published.iter().find(|file| digest(&disk, &file.0) != file.1) {
+            audit.complain(|| format!("{} could be read, and has changed or gone", file.0.display()));
         }
-        Ok((audit, crashes))
+        Ok((audit, disk, crashes))
     }
 
     /// A reader that comes before any recovery must sync what it serves.
@@ -200,8 +198,11 @@ impl<'a> Run<'a> {
                 index > 0 || end_offset >= world.served_to,
                 "offset {end_offset} was served, and is gone"
             );
-            let reserve = disk::read_file(disk, &dir.join("reserve"), u64::MAX).unwrap_or_default();
-            ensure!(reserve.iter().take(1024).all(|byte| *byte == 0), "the reserve has stale frames in it");
+            let names = disk.list(&dir).unwrap_or_default().into_iter();
+            for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"reserve")) {
+                let piece = disk::read_file(disk, &dir.join(name), u64::MAX)?;
+                ensure!(piece.iter().take(1024).all(|byte| *byte == 0), "the reserve has stale frames in it");
+            }
         }
         positions(disk, &self.scenario)?;
         if let Ok(marker) =

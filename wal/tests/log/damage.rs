@@ -1,12 +1,14 @@
 //! Rot, bad sectors and missing bytes: what they cost, what `verify` says, and what `repair` does.
 
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use flumen_host::sim::SimDisk;
-use flumen_wal::disk::{BLOCK_BYTES, Disk};
-use flumen_wal::{Error, Repair};
+use flumen_wal::disk::{BLOCK_BYTES, Disk, Operation, Tap};
+use flumen_wal::{Error, Log, Options, Repair};
 
 use crate::simulated::{
     DIR, content_end, moments, open, outside_reader, read, segments, simulate, verify, write,
@@ -129,6 +131,63 @@ fn a_segment_that_is_shortened_or_missing_is_named_with_its_offsets_at_either_en
     });
 }
 
+#[test]
+fn the_loss_of_every_segment_is_reported() {
+    simulate(|| {
+        let disk = three_segments();
+        segments(&disk).iter().for_each(|path| disk.remove(path).unwrap());
+        let log = open(&disk);
+        assert_eq!((log.recovery().damage[0].offsets.clone(), log.offsets()), (0..60, 60..60));
+    });
+}
+
+#[test]
+fn a_read_error_of_another_kind_than_a_bad_sectors_is_never_damage() {
+    simulate(|| {
+        let (disk, is_stale) = (three_segments(), Arc::new(AtomicBool::new(false)));
+        let theirs = Arc::clone(&is_stale);
+        let tap = Tap::new(disk, move |call| match call.operation {
+            Operation::Read if theirs.load(SeqCst) && call.path.extension() == Some("zseg".as_ref()) => {
+                Err(io::ErrorKind::StaleNetworkFileHandle.into())
+            }
+            _ => Ok(()),
+        });
+        let log = Log::open(Path::new(DIR), Options { disk: Arc::new(tap), ..crate::options() }).unwrap();
+        let mut consumer = log.consumer();
+        is_stale.store(true, SeqCst);
+        assert!(matches!(consumer.claim(), Err(Error::Io { .. })));
+        is_stale.store(false, SeqCst);
+        assert_eq!((consumer.claim().unwrap().unwrap().offsets(), log.backlog()), (0..10, 60));
+    });
+}
+
+#[test]
+fn a_segment_of_another_log_and_a_folder_of_other_files_are_refused_untouched() {
+    simulate(|| {
+        let (disk, other) = (SimDisk::new(0), three_segments());
+        let open = |options| Log::open(Path::new(DIR), options).map(drop).unwrap_err();
+        fill(&crate::simulated::open(&disk), 2);
+        let foreign = segments(&other).pop().unwrap();
+        write(&disk, &foreign, &read(&other, &foreign));
+        moments(
+            &disk,
+            || (),
+            |options| assert!(matches!(open(options), Error::Mixed(_, path) if path == foreign)),
+        );
+        assert_eq!(segments(&disk).len(), 2);
+
+        let checkpoint = Path::new(DIR).join("checkpoint");
+        segments(&disk).iter().for_each(|path| disk.remove(path).unwrap());
+        write(&disk, &checkpoint, b"someone else's");
+        moments(
+            &disk,
+            || (),
+            |options| assert!(matches!(open(options), Error::InTheWay(path) if path == checkpoint)),
+        );
+        assert_eq!(read(&disk, &checkpoint), b"someone else's");
+    });
+}
+
 fn with_two_flips() -> (SimDisk, Vec<PathBuf>) {
     let disk = three_segments();
     let spoilt = segments(&disk).split_off(1);
@@ -143,11 +202,11 @@ fn a_repair_keeps_every_byte_the_offsets_and_the_state() {
     simulate(|| {
         let (disk, spoilt) = with_two_flips();
         let before = disk.after_kill(0);
-        let Repair { found, copies } = repair(&disk);
+        let Repair { found, kept } = repair(&disk);
         assert_eq!(found.damage.len(), 2);
-        assert!(copies.iter().map(|(original, _)| original).eq(&spoilt));
-        assert!(copies.iter().all(|(original, copy)| read(&before, original) == read(&disk, copy)));
-        assert!(verify(&disk).damage.is_empty() && repair(&disk).copies.is_empty());
+        assert!(kept.iter().map(|(original, _)| original).eq(&spoilt));
+        assert!(kept.iter().all(|(original, copy)| read(&before, original) == read(&disk, copy)));
+        assert!(verify(&disk).damage.is_empty() && repair(&disk).kept.is_empty());
         assert_eq!(open(&disk).state().get::<u64>("position").unwrap(), Some(50));
         assert_goes_on(&disk, 50..60, 60);
     });
@@ -157,7 +216,7 @@ fn a_repair_keeps_every_byte_the_offsets_and_the_state() {
 fn a_repair_that_loses_power_at_any_call_is_run_again() {
     simulate(|| {
         let (disk, _) = with_two_flips();
-        let work = |options: flumen_wal::Options| {
+        let work = |options: Options| {
             flumen_wal::repair(Path::new(DIR), options.disk, |_, _| {}).unwrap();
         };
         for (seed, (moment, ())) in (0..).zip(moments(&disk, || (), work)) {
@@ -177,7 +236,7 @@ fn an_unfinished_write_is_no_damage_and_verify_changes_nothing() {
         fill(&log, 2);
         let (disk, path) = (running.after_kill(0), segments(&running).remove(0));
         write(&disk, &path, &read(&disk, &path)[..content_end(&disk, &path) - 100]);
-        let check = |options: flumen_wal::Options| {
+        let check = |options: Options| {
             let report = flumen_wal::verify(Path::new(DIR), options.disk, |_, _| {}).unwrap();
             assert_eq!(
                 (report.offsets, report.damage, report.unfinished.unwrap().path),

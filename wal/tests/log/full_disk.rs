@@ -36,11 +36,14 @@ fn a_full_disk_takes_no_events_records_deliveries_and_is_freed_by_them() {
             }
             Ok(())
         });
-        let log = Log::open(Path::new(DIR), Options { disk: Arc::new(greedy), ..options(&disk) }).unwrap();
+        let options = Options { disk: Arc::new(greedy), ..options(&disk) };
+        // The reserve outlasts restarts.
+        (0..3).for_each(|_| drop(Log::open(Path::new(DIR), options.clone()).unwrap()));
+        let log = Log::open(Path::new(DIR), options).unwrap();
         let end = log.offsets().end;
         assert!(end >= acknowledged && matches!(log.append(&batch(end..end + 1), &[]), Err(Error::Full)));
         assert_holds(log.reader(), 0..end);
-        (0..100).for_each(|step| deliver(&log, 25 * step..25 * (step + 1)));
+        (0..25).for_each(|step| deliver(&log, 100 * step..100 * (step + 1)));
 
         is_greedy.store(false, SeqCst);
         log.maintain().unwrap();
@@ -48,6 +51,21 @@ fn a_full_disk_takes_no_events_records_deliveries_and_is_freed_by_them() {
         fill(&log, 10);
         assert_holds(log.reader(), log.offsets().start..end + 100);
         assert!(verify(&disk.after_power_cut(0)).damage.is_empty());
+    });
+}
+
+#[test]
+fn damage_on_a_full_disk_stops_no_delivery() {
+    simulate(|| {
+        let disk = SimDisk::new(0);
+        fill(&open(&disk), 3);
+        disk.flip_bit(&segments(&disk)[0], 8 * 300).unwrap();
+        leave_free(&disk, Some(0));
+        let log = open(&disk);
+        leave_free(&disk, Some(0));
+        let mut consumer = log.consumer();
+        assert!(matches!(consumer.claim(), Err(Error::Damaged(damage)) if damage.offsets == (0..10)));
+        assert_eq!(consumer.claim().unwrap().unwrap().offsets(), 10..20);
     });
 }
 
@@ -60,7 +78,7 @@ fn stale_frames_in_the_reserve_are_never_accepted() {
         // An earlier segment of this log, and the same segment of another, with frames in the same places.
         for stale in [read(&disk, &segments(&disk)[0]), read(&other, &segments(&other)[1])] {
             let disk = disk.after_kill(0);
-            write(&disk, &Path::new(DIR).join("reserve"), &stale);
+            write(&disk, &Path::new(DIR).join("reserve-1"), &stale);
             leave_free(&disk, Some(0));
             let log = open(&disk);
             log.record(&[Change::put("position", &7u64)]).unwrap().wait().unwrap();
