@@ -100,8 +100,7 @@ impl Intent {
 }
 
 /// Step 3, for files that are complete, with one sync of the log for all.
-pub(super) fn intend(files: &[Intent], store: &dyn Store, channel: &mut Channel<'_>) -> Result<()> {
-    sync_folders(files, store, "in-use-name")?;
+pub(super) fn intend(files: &[Intent], channel: &mut Channel<'_>) -> Result<()> {
     let changes: Vec<_> = files.iter().map(|intent| Change::put(intent.key(), intent)).collect();
     files.iter().for_each(|intent| channel.keep(&intent.offsets));
     channel.record_durably(&changes)
@@ -138,12 +137,14 @@ pub(crate) fn publish(intents: &mut Vec<Intent>, store: &dyn Store, channel: &mu
     outcome
 }
 
-fn sync_folders(files: &[Intent], store: &dyn Store, purpose: Purpose) -> Result<()> {
-    let folders: BTreeSet<_> = files.iter().map(|intent| split(&intent.in_use).0).collect();
+pub(super) fn sync_folders<'a>(
+    files: impl IntoIterator<Item = &'a Intent>,
+    store: &dyn Store,
+    purpose: Purpose,
+) -> Result<()> {
+    let folders: BTreeSet<_> = files.into_iter().map(|file| (&file.root, split(&file.in_use).0)).collect();
     // A folder that has been moved away holds nothing of ours to sync.
-    let sync = |folder| {
-        or_absent(store.sync_folder(folder, purpose))
-            .with_context(|| format!("cannot sync {}{folder}", files[0].root))
-    };
-    folders.into_iter().try_for_each(sync)
+    folders.into_iter().try_for_each(|(root, folder)| {
+        or_absent(store.sync_folder(folder, purpose)).with_context(|| format!("cannot sync {root}{folder}"))
+    })
 }

@@ -123,8 +123,8 @@ impl RollingWriter {
         self.pool.catch_up(behind, channel)
     }
 
-    /// The files that have been closed. Those that could not be go back to their buckets.
-    fn collect(&mut self, waits: bool) -> Result<Vec<Intent>> {
+    /// Takes in the files that have been closed. Those that could not be go back to their buckets.
+    fn collect(&mut self, waits: bool) -> Result<()> {
         let (synced, failed) = self.pool.closer.collect(waits);
         let mut outcome = Ok(());
         for file in &synced {
@@ -136,15 +136,17 @@ impl RollingWriter {
             outcome = outcome.and(self.pool.take_back(bucket, file, error));
         }
         self.uncommitted.extend(synced);
-        outcome.map(|()| self.uncommitted.iter().map(|file| file.intent.clone()).collect())
+        outcome
     }
 
     fn commit(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<()> {
-        let files = self.collect(pace == Pace::Stop)?;
+        self.collect(pace == Pace::Stop)?;
         let store = &*self.pool.destination.store;
-        if !files.is_empty() {
-            commit::intend(&files, store, channel)?;
-            self.uncommitted.clear();
+        if !self.uncommitted.is_empty() {
+            commit::sync_folders(self.uncommitted.iter().map(|file| &file.intent), store, "in-use-name")?;
+            // No longer void after a failure: an intent that the log refuses may be durable all the same.
+            let files: Vec<_> = self.uncommitted.drain(..).map(|file| file.intent).collect();
+            commit::intend(&files, channel)?;
             self.intents.extend(files);
         } else if self.intents.is_empty() || self.rename_retry.resting_until().is_some() {
             return Ok(());
