@@ -11,7 +11,7 @@ pub mod thread;
 
 mod time;
 
-pub use time::{Instant, since_epoch};
+pub use time::{Instant, now_ms, since_epoch};
 
 /// A number that no other process or run draws, except by chance.
 pub fn random() -> u64 {

@@ -12,6 +12,11 @@ pub fn since_epoch() -> Duration {
         .unwrap_or_else(|| SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
+/// The same in milliseconds, as the log stores it.
+pub fn now_ms() -> i64 {
+    since_epoch().as_millis() as i64
+}
+
 /// A reading of the monotonic clock, like [`std::time::Instant`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(time::Instant);

@@ -11,6 +11,7 @@ use crate::varint;
 #[derive(Debug, Clone, Default)]
 pub struct Batch<'a> {
     count: usize,
+    pub(crate) time_ms: Option<i64>,
     shared_headers: Vec<u8>,
     /// For each event a count and that many pairs, or nothing if no event has any.
     own_headers: Vec<u8>,
@@ -60,6 +61,11 @@ impl<'a> Batch<'a> {
     /// Gives every event a header, which is stored once. Each name may be given once.
     pub fn share_header(&mut self, name: &str, value: &str) {
         put_header(&mut self.shared_headers, name, value);
+    }
+
+    /// States the append time, for events that were first appended elsewhere or earlier.
+    pub fn set_time(&mut self, time_ms: i64) {
+        self.time_ms = Some(time_ms);
     }
 
     /// The number of events.

@@ -19,11 +19,32 @@ pub(crate) struct Unclaimed {
     taken: Delivery,
     /// and these, which were given back.
     returned: OffsetSet,
+    /// What is given back from before this offset has been skipped meanwhile.
+    skipped_to: u64,
+    /// How often the cursor has been moved.
+    pub moves: u64,
 }
 
 impl Unclaimed {
     pub(crate) fn new(delivery: &Delivery) -> Self {
-        Self { taken: delivery.clone(), returned: OffsetSet::default() }
+        Self { taken: delivery.clone(), returned: OffsetSet::default(), skipped_to: 0, moves: 0 }
+    }
+
+    pub(crate) fn skip(&mut self, end: u64) {
+        self.returned.remove(..end);
+        self.taken.add_span(0..end);
+        (self.skipped_to, self.moves) = (self.skipped_to.max(end), self.moves + 1);
+    }
+
+    /// `delivered` are those from `start` on.
+    pub(crate) fn rewind(&mut self, start: u64, delivered: &OffsetSet) {
+        self.returned.merge(delivered);
+        (self.skipped_to, self.moves) = (self.skipped_to.min(start), self.moves + 1);
+    }
+
+    fn give_back(&mut self, offsets: &OffsetSet) {
+        self.returned.merge(offsets);
+        self.returned.remove(..self.skipped_to);
     }
 
     fn first_run(&self) -> Range<u64> {
@@ -98,10 +119,14 @@ impl Consumer {
     /// Gives claimed offsets back, for any consumer to claim again.
     pub fn release(&self, offsets: &OffsetSet) {
         if !offsets.is_empty() {
-            lock(&self.unclaimed).returned.merge(offsets);
-            let watchers = lock(&self.commit.synced).take_watchers();
-            watchers.into_iter().for_each(Waker::wake);
+            lock(&self.unclaimed).give_back(offsets);
+            self.commit.wake_consumers();
         }
+    }
+
+    /// How often delivery has been rewound or skipped. When it changes, give back what is held.
+    pub fn cursor_moves(&self) -> u64 {
+        lock(&self.unclaimed).moves
     }
 
     /// Keeps a copy of damaged bytes in the log's `damaged` folder, and ends the wait for their events.

@@ -35,6 +35,15 @@ impl Delivery {
         self.low_water..next.unwrap_or(u64::MAX)
     }
 
+    /// Those of `offsets` that it has.
+    pub(crate) fn within(&self, offsets: Range<u64>) -> OffsetSet {
+        let mut set = self.above.within(offsets.clone());
+        for span in self.spans.iter().chain([&(0..self.low_water)]) {
+            set.insert(span.start.max(offsets.start)..span.end.min(offsets.end));
+        }
+        set
+    }
+
     pub(crate) fn add(&mut self, offsets: &OffsetSet) {
         self.above.merge(offsets);
         self.settle();
@@ -102,6 +111,8 @@ mod tests {
                     (hole, base + model.len() as u64),
                     "seed {seed}"
                 );
+                let within: Vec<_> = delivery.within(base + 10..base + 60).runs().flatten().collect();
+                assert!(within.iter().eq(model.range(base + 10..base + 60)), "seed {seed}");
             }
         }
     }

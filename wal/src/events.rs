@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 
-use crate::frame::{self, Kind};
-use crate::{Result, State, varint};
+use crate::{Change, Result, frame, state, varint};
 
 /// Where each event of one frame lies in the frame's payload.
 #[derive(Debug, Default)]
@@ -72,6 +71,16 @@ impl<'a> Events<'a> {
         self.start..self.end
     }
 
+    /// How many they are.
+    pub fn len(&self) -> u64 {
+        self.end - self.start
+    }
+
+    /// Whether they are none.
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
     /// When they were appended, in milliseconds since 1970.
     pub fn time_ms(&self) -> i64 {
         self.time_ms
@@ -91,7 +100,7 @@ impl<'a> Events<'a> {
 
     /// The size of the bodies alone.
     pub fn body_bytes(&self) -> u64 {
-        self.text().len() as u64 - (self.end - self.start)
+        self.text().len() as u64 - self.len()
     }
 
     /// Whether all of them are known to have the same headers.
@@ -101,9 +110,12 @@ impl<'a> Events<'a> {
 
     /// The value that their frame stored under `key`, such as the position that they were read up to.
     pub fn stored_with<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let mut state = State::default();
-        frame::replay(Kind::Batch, self.payload, &mut state);
-        state.get(key)
+        let value =
+            frame::changes(self.payload).into_iter().flatten().rev().find_map(|change| match change {
+                Change::Put(stored, value) if stored == key => Some(value),
+                _ => None,
+            });
+        value.map(|value| state::decode(key, &value)).transpose()
     }
 
     /// Those of them that lie in `offsets`.

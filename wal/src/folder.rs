@@ -11,7 +11,7 @@ use crate::disk::{self, Access, AlignedBuf, BLOCK_BYTES, Disk, File, Purpose, Sp
 use crate::error::During;
 use crate::segment::{self, LogId, Name};
 use crate::sync::Mutex;
-use crate::{Error, Result, checkpoint, reserve, salvage, writer};
+use crate::{Error, Result, checkpoint, reserve, retention, salvage, writer};
 
 /// Holds copies of torn and damaged bytes. Nothing here is ever deleted.
 const SET_ASIDE_DIR: &str = "damaged";
@@ -135,7 +135,7 @@ impl Folder {
     /// Fails if a folder without segments holds anything that no log has left there.
     pub(crate) fn require_vacant(&self) -> Result<()> {
         let is_ours = |name: &str| {
-            [SET_ASIDE_DIR, "lost+found", writer::DRAFT_NAME].contains(&name)
+            [SET_ASIDE_DIR, retention::HOLD_DIR, "lost+found", writer::DRAFT_NAME].contains(&name)
                 || reserve::PIECES.contains(&name)
         };
         let mut names = self.disk.list(&self.dir).during("list", &self.dir)?;

@@ -170,14 +170,19 @@ impl<'a> Payload<'a> {
     }
 }
 
+/// The changes in the payload of a batch. `None` if they are malformed.
+pub(crate) fn changes(mut payload: &[u8]) -> Option<Vec<Change>> {
+    match varint::take_bytes(&mut payload)? {
+        [] => Some(Vec::new()),
+        changes => postcard::from_bytes(changes).ok(),
+    }
+}
+
 /// Applies a frame to `state`. `None` if its payload is malformed.
-pub(crate) fn replay(kind: Kind, mut payload: &[u8], state: &mut State) -> Option<()> {
-    match kind {
+pub(crate) fn replay(label: Label, payload: &[u8], state: &mut State) -> Option<()> {
+    match label.kind {
         Kind::Snapshot => *state = postcard::from_bytes(payload).ok()?,
-        Kind::Batch => match varint::take_bytes(&mut payload)? {
-            [] => {}
-            changes => state.apply(&postcard::from_bytes::<Vec<Change>>(changes).ok()?),
-        },
+        Kind::Batch => state.apply(label, &changes(payload)?),
         Kind::Packed => return None,
     }
     Some(())
@@ -190,7 +195,7 @@ pub(crate) struct Checker(Index);
 impl Checker {
     /// `None` if the payload is malformed.
     pub(crate) fn check(&mut self, label: Label, payload: &[u8]) -> Option<()> {
-        replay(label.kind, payload, &mut State::default())?;
+        replay(label, payload, &mut State::default())?;
         if label.count > 0 { self.0.build(payload, label.count as usize) } else { Some(()) }
     }
 }

@@ -42,8 +42,8 @@ impl Horizon {
             && offset >= *end_offset
         {
             // The newest segment may have been sealed and packed since it was listed.
-            *end_offset = match look(newest, *end_offset, folder, log) {
-                Err(error) if error.is_not_found() => look(newest, *end_offset, folder, log),
+            *end_offset = match look(newest, *end_offset, offset, folder, log) {
+                Err(error) if error.is_not_found() => look(newest, *end_offset, offset, folder, log),
                 looked => looked,
             }?;
         }
@@ -51,10 +51,20 @@ impl Horizon {
     }
 }
 
-/// Walks on through the newest segment, and returns the offset after the last synced event.
-fn look(newest: &mut Option<Box<Scanner>>, known_end: u64, folder: &Folder, log: LogId) -> Result<u64> {
+/// Returns an offset before which all is synced: one past `wanted`, or else the end of the log.
+fn look(
+    newest: &mut Option<Box<Scanner>>,
+    known_end: u64,
+    wanted: u64,
+    folder: &Folder,
+    log: LogId,
+) -> Result<u64> {
     let mark = checkpoint::Mark::proven_by(checkpoint::read(folder)?, log);
     let Some(&name) = folder.segments()?.last() else { return Ok(known_end) };
+    let known_end = known_end.max(mark.end_offset).max(name.first_offset);
+    if wanted < known_end {
+        return Ok(known_end);
+    }
     let mut scanner = match newest.take() {
         Some(scanner) if scanner.name == name => scanner,
         _ => {
@@ -62,13 +72,15 @@ fn look(newest: &mut Option<Box<Scanner>>, known_end: u64, folder: &Folder, log:
             Box::new(Scanner::open(folder, log, name)?)
         }
     };
-    let synced_to = if mark.sequence == name.sequence { mark.position } else { 0 };
-    let ending = walk(&mut scanner, name.first_offset.max(known_end), synced_to, |_, _| Ok(true))?;
-    if ending.end_offset > known_end.max(mark.end_offset) {
+    if mark.sequence == name.sequence && !name.is_packed {
+        scanner.position = scanner.position.max(mark.position);
+    }
+    let ending = walk(&mut scanner, known_end, 0, |_, _| Ok(true))?;
+    if ending.end_offset > known_end {
         scanner.sync()?;
     }
     scanner.position = ending.position;
     scanner.shrink();
     *newest = Some(scanner);
-    Ok(ending.end_offset.max(mark.end_offset).max(known_end))
+    Ok(ending.end_offset.max(known_end))
 }

@@ -35,6 +35,8 @@
 //! | Keep appends in flight | [`Log::submit`], whose [`Ack`] is also a future |
 //! | Deliver each event once, with competing workers | [`Consumer`] |
 //! | Read by offset or time, also from another process | [`Reader`] |
+//! | Deliver again, or not at all | [`Log::rewind`], [`Log::skip`] |
+//! | See offsets, backlog and state, also from another process | [`Summary`] |
 //! | Check every byte; take damage out | [`verify()`], [`repair()`] |
 //! | Run on another disk, real or simulated | [`disk::Disk`] |
 //!
@@ -52,6 +54,7 @@ mod events;
 mod folder;
 mod frame;
 mod group;
+mod history;
 mod horizon;
 mod janitor;
 mod log;
@@ -69,8 +72,10 @@ mod salvage;
 mod scanner;
 mod segment;
 mod state;
+mod summary;
 mod sync;
 mod synced;
+mod times;
 mod varint;
 mod verify;
 mod walk;
@@ -88,9 +93,11 @@ pub use log::Log;
 pub use offsets::OffsetSet;
 pub use options::Options;
 pub use reader::Reader;
-pub use recovery::{Recovery, Summary};
+pub use recovery::Recovery;
 pub use repair::{Repair, repair};
+pub use retention::Hold;
 pub use segment::LogId;
 pub use state::{Change, State};
+pub use summary::Summary;
 use sync::lock;
 pub use verify::{Report, verify};

@@ -10,6 +10,7 @@ use flumen_host::thread::{self, JoinHandle};
 
 use crate::commit::Commit;
 use crate::consumer::Unclaimed;
+use crate::delivery::Delivery;
 use crate::disk::{Access, Disk};
 use crate::error::During;
 use crate::folder::Folder;
@@ -17,7 +18,7 @@ use crate::janitor::{Janitor, Signals};
 use crate::opening::Opening;
 use crate::segment::LogId;
 use crate::sync::Mutex;
-use crate::{Ack, Batch, Change, Consumer, Options, Reader, Recovery, Result, State, lock};
+use crate::{Ack, Batch, Change, Consumer, Error, Options, Reader, Recovery, Result, State, Summary, lock};
 
 /// A log that is open for writing. Share it between threads by reference; they share its syncs.
 ///
@@ -111,9 +112,51 @@ impl Log {
         Consumer { reader: self.reader(), folder, commit, unclaimed }
     }
 
+    /// Has the events from `start` on delivered again, durably. Returns how many that adds.
+    pub fn rewind(&self, start: u64) -> Result<u64> {
+        // Or retention could remove them in between.
+        let _janitor = lock(&self.janitor);
+        let oldest = self.offsets().start;
+        if start < oldest {
+            return Err(Error::Expired { wanted: start, oldest });
+        }
+        let mut before = Delivery::default();
+        let look = |state: &State| before = state.delivery.clone();
+        let now = self.commit.append_after(&Batch::new(), &[Change::Rewind(start)], look)?;
+        let delivered = before.within(start..now.end);
+        lock(&self.unclaimed).rewind(start, &delivered);
+        self.commit.wake_consumers();
+        Ok(delivered.len())
+    }
+
+    /// Ends the wait for the events before `end`, durably. Returns how many were waiting.
+    pub fn skip(&self, end: u64) -> Result<u64> {
+        let _janitor = lock(&self.janitor);
+        let mut waiting = 0;
+        let look = |state: &State| waiting = state.undelivered_before(end);
+        self.commit.append_after(&Batch::new(), &[Change::Skip(end)], look)?;
+        lock(&self.unclaimed).skip(end);
+        self.commit.wake_consumers();
+        Ok(waiting)
+    }
+
     /// A copy of the state, with all changes that were submitted so far.
     pub fn state(&self) -> State {
-        self.commit.inspect(|state, _| state.clone())
+        self.inspect(State::clone)
+    }
+
+    /// Looks at that state without copying it. Appends wait meanwhile.
+    pub fn inspect<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        self.commit.inspect(|state, _| look(state))
+    }
+
+    /// The log at a glance.
+    pub fn summary(&self) -> Summary {
+        let (state, end_offset) = self.commit.inspect(|state, end_offset| (state.clone(), end_offset));
+        let synced = lock(&self.commit.synced);
+        let sizes =
+            synced.segments.iter().map(|segment| (segment.name.first_offset, segment.bytes)).collect();
+        Summary::new(self.id, state, end_offset, sizes, &self.recovery.damage)
     }
 
     /// The number of submitted events that are not recorded as delivered.
@@ -133,7 +176,7 @@ impl Log {
         synced.low_water..synced.mark.end_offset
     }
 
-    /// Whether a batch would be accepted now, rather than refused with [`Error::Full`](crate::Error::Full).
+    /// Whether a batch would be accepted now, rather than refused with [`Error::Full`].
     pub fn has_room(&self) -> bool {
         self.commit.has_room()
     }

@@ -45,6 +45,21 @@ impl OffsetSet {
         self.0.remove_range(offsets);
     }
 
+    /// Whether it holds this offset.
+    pub fn contains(&self, offset: u64) -> bool {
+        self.0.contains(offset)
+    }
+
+    /// Whether it holds all of `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.0.is_superset(&other.0)
+    }
+
+    /// Those of `offsets` that it holds, at a cost that does not grow with the set.
+    pub fn within(&self, offsets: Range<u64>) -> Self {
+        Self(Self::from(offsets).0 & &self.0)
+    }
+
     /// Adds all of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.0 |= &other.0;
@@ -56,7 +71,7 @@ impl OffsetSet {
     }
 
     /// Stores each run in its smallest form.
-    pub(crate) fn compact(&mut self) {
+    pub fn compact(&mut self) {
         self.0.optimize();
     }
 

@@ -56,8 +56,11 @@ impl Options {
         self.segment_limit().min(8 * MIB).min(space.total_bytes / 16)
     }
 
-    pub(crate) fn free_floor(&self, space: Space) -> u64 {
-        self.min_free_bytes.unwrap_or((space.total_bytes / 20).clamp(500 * MIB, 5 * GIB))
+    /// How much a log of `used_bytes` may still grow.
+    pub fn room(&self, space: Space, used_bytes: u64) -> u64 {
+        let floor = self.min_free_bytes.unwrap_or((space.total_bytes / 20).clamp(500 * MIB, 5 * GIB));
+        let on_disk = space.free_bytes.saturating_sub(floor);
+        self.max_bytes.map_or(on_disk, |max| on_disk.min(max.saturating_sub(used_bytes)))
     }
 
     pub(crate) fn retention_limit(&self, space: Space) -> u64 {

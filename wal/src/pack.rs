@@ -5,7 +5,8 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::commit::now_ms;
+use flumen_host::now_ms;
+
 use crate::disk::{AlignedBuf, File};
 use crate::error::During;
 use crate::folder::Folder;

@@ -18,8 +18,8 @@ use crate::{Damage, Error, Events, Result};
 /// A position in a log. It sees only synced events, checks every frame that it serves, and
 /// affects neither delivery nor retention.
 pub struct Reader {
-    folder: Folder,
-    log: LogId,
+    pub(crate) folder: Folder,
+    pub(crate) log: LogId,
     horizon: Horizon,
     /// As of the last listing.
     segments: Vec<Name>,
@@ -81,6 +81,11 @@ impl Reader {
         self.offset
     }
 
+    /// The offset after the last event that is synced now.
+    pub fn end(&mut self) -> Result<u64> {
+        self.horizon.reaches(u64::MAX, &self.folder, self.log).map(|_| self.horizon.end_offset())
+    }
+
     /// Moves to an offset. If retention has removed it, the next read says so.
     pub fn seek(&mut self, offset: u64) {
         self.offset = offset;
@@ -93,22 +98,39 @@ impl Reader {
 
     /// Moves to the first event that was appended at `time_ms` or later, or else to the end.
     pub fn seek_time(&mut self, time_ms: i64) -> Result<()> {
+        self.seek_time_from(0, time_ms)
+    }
+
+    pub(crate) fn seek_time_from(&mut self, start: u64, time_ms: i64) -> Result<()> {
         self.segments = self.folder.segments()?;
         // A clock can go back, so this is no binary search.
         let is_earlier = |pair: &[Name]| {
-            let next = self.folder.segment_header(pair[1]).ok().flatten();
-            next.is_some_and(|next| {
-                next.sequence == pair[0].sequence + 1 && next.previous_latest_ms < time_ms
-            })
+            let next = || self.folder.segment_header(pair[1]).ok().flatten();
+            pair[1].first_offset <= start
+                || next().is_some_and(|next| {
+                    next.sequence == pair[0].sequence + 1 && next.previous_latest_ms < time_ms
+                })
         };
         let skipped = self.segments.windows(2).take_while(|pair| is_earlier(pair)).count();
-        self.offset = self.segments.get(skipped).map_or(0, |segment| segment.first_offset);
+        self.offset = self.segments.get(skipped).map_or(0, |segment| segment.first_offset).max(start);
         self.leave_segment();
         loop {
             match self.advance(time_ms) {
                 Err(Error::Damaged(_)) => {}
                 Err(Error::Expired { oldest, .. }) => self.seek(oldest),
                 found => return found.map(drop),
+            }
+        }
+    }
+
+    /// The append time of the first event that can be read from `offset` on. It moves past that.
+    pub fn time_from(&mut self, offset: u64) -> Result<Option<i64>> {
+        self.seek(offset);
+        loop {
+            match self.read() {
+                Err(Error::Damaged(_)) => {}
+                Err(Error::Expired { oldest, .. }) => self.seek(oldest),
+                read => return read.map(|events| events.map(|events| events.time_ms())),
             }
         }
     }

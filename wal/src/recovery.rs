@@ -5,11 +5,10 @@
 //! in the middle does no harm.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use crate::checkpoint::{self, Mark};
 use crate::delivery::Delivery;
-use crate::disk::{AlignedBuf, BLOCK_BYTES, Disk, File};
+use crate::disk::{AlignedBuf, BLOCK_BYTES, File};
 use crate::error::During;
 use crate::folder::Folder;
 use crate::frame::{self, Kind, Label};
@@ -30,23 +29,6 @@ pub struct Recovery {
     pub damage: Vec<Damage>,
 }
 
-/// A log at a glance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Summary {
-    /// Which log it is.
-    pub id: LogId,
-    /// The number of undelivered events.
-    pub backlog: u64,
-}
-
-impl Summary {
-    /// Looks at the log in `dir` without changing it. Another process may be writing it.
-    pub fn of(dir: &Path, disk: Arc<dyn Disk>) -> Result<Self> {
-        let Survey { log, end_offset, state, .. } = Survey::of_existing(&Folder::new(disk, dir))?;
-        Ok(Self { id: log, backlog: end_offset.saturating_sub(state.delivery.count()) })
-    }
-}
-
 pub(crate) struct Survey {
     pub log: LogId,
     pub segments: Vec<Name>,
@@ -57,7 +39,7 @@ pub(crate) struct Survey {
     pub newest: Name,
     mark: Mark,
     /// How that segment ends, with the damage in all that was read.
-    ending: Ending,
+    pub ending: Ending,
 }
 
 impl Survey {
@@ -91,7 +73,7 @@ impl Survey {
             damage.append(&mut self.ending.damage);
             self.ending = walk(&mut scanner, name.first_offset, self.synced_to(name), |label, payload| {
                 latest_ms = latest_ms.max(if label.count > 0 { label.time_ms } else { 0 });
-                let replay = |label: Label, payload: &[u8]| frame::replay(label.kind, payload, &mut state);
+                let replay = |label: Label, payload: &[u8]| frame::replay(label, payload, &mut state);
                 Ok(unpacked.visit(label, payload, replay).is_some())
             })?;
             self.latest_ms = latest_ms;
@@ -144,19 +126,24 @@ impl Survey {
 /// The index of the newest segment whose snapshot is whole, or else of the oldest.
 fn newest_snapshot(folder: &Folder, log: LogId, segments: &[Name]) -> Result<usize> {
     for (index, name) in segments.iter().enumerate().rev() {
-        let mut scanner = Scanner::open(folder, log, *name)?;
-        let Some(header) = scanner.frame()? else { continue };
-        // A repaired segment may have lost its snapshot, and begin with a whole frame all the same.
-        let mut first = None;
-        Unpacked::default().visit(header.label, scanner.payload(scanner.position, &header), |label, _| {
-            first = Some(label.kind);
-            None
-        });
-        if first == Some(Kind::Snapshot) {
+        if snapshot(folder, log, *name)?.is_some() {
             return Ok(index);
         }
     }
     Ok(0)
+}
+
+/// The state at the start of a segment. `None` if that is damaged.
+pub(crate) fn snapshot(folder: &Folder, log: LogId, name: Name) -> Result<Option<State>> {
+    let mut scanner = Scanner::open(folder, log, name)?;
+    let Some(header) = scanner.frame()? else { return Ok(None) };
+    // A repaired segment may have lost its snapshot, and begin with a whole frame all the same.
+    let mut state = None;
+    Unpacked::default().visit(header.label, scanner.payload(scanner.position, &header), |label, payload| {
+        state = (label.kind == Kind::Snapshot).then(|| postcard::from_bytes(payload).ok()).flatten();
+        None
+    });
+    Ok(state)
 }
 
 /// Writes the last group again before syncing it: after a failed sync the page cache can hold

@@ -4,12 +4,41 @@
 //! - Only the oldest segment is removed, and only when all its events are durably delivered.
 //! - Two later segments remain, so the state survives damage to either one's snapshot.
 
-use crate::commit::{Commit, now_ms};
-use crate::disk::Space;
+use std::any::Any;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use flumen_host::now_ms;
+
+use crate::commit::Commit;
+use crate::disk::{Access, Disk, Space};
+use crate::error::During;
 use crate::folder::Folder;
 use crate::segment::Name;
 use crate::synced::Listed;
 use crate::{Options, Result, lock, reserve};
+
+/// An empty folder, which is locked for a [`Hold`].
+pub(crate) const HOLD_DIR: &str = "hold";
+
+/// While one is kept, in any process, retention removes nothing unless space is short.
+pub struct Hold(#[allow(dead_code, reason = "it is only dropped")] Option<Box<dyn Any + Send + Sync>>);
+
+impl Hold {
+    /// Takes the hold on the log in `dir`. `None` if another has it.
+    pub fn take(dir: &Path, disk: &dyn Disk) -> Result<Option<Self>> {
+        let path = dir.join(HOLD_DIR);
+        match disk.create_dir(&path, Access::Shared) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            // Nothing is removed from the one, and from the other nothing can be kept.
+            Err(error) if matches!(error.kind(), ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull) => {
+                return Ok(Some(Self(None)));
+            }
+            created => created.during("create", &path)?,
+        }
+        Ok(disk.lock(&path).during("lock", &path)?.map(|guard| Self(Some(guard))))
+    }
+}
 
 /// The bytes that the log takes, and could take.
 struct Usage {
@@ -24,9 +53,7 @@ impl Usage {
         let has_reserve = reserve::provide(folder, commit.head_bytes(), options)?;
         let space = folder.space()?;
         let (used, retained) = lock(&commit.synced).used_and_retained_bytes();
-        let on_disk =
-            if has_reserve { space.free_bytes.saturating_sub(options.free_floor(space)) } else { 0 };
-        let room = options.max_bytes.map_or(on_disk, |max| on_disk.min(max.saturating_sub(used)));
+        let room = if has_reserve { options.room(space, used) } else { 0 };
         Ok(Self { space, used, retained, room })
     }
 
@@ -70,6 +97,11 @@ fn remove_oldest(folder: &Folder, commit: &Commit, options: &Options, usage: &Us
     let is_urgent =
         usage.is_short(options) || i128::from(age_ms) > options.retention_time.as_millis() as i128;
     if successors >= 2 && (is_urgent || usage.retained > options.retention_limit(usage.space)) {
+        // Kept through the removal, so that whoever gets it next sees what is left.
+        let hold = folder.disk.lock(&folder.path(HOLD_DIR));
+        if matches!(hold, Ok(None)) && !usage.is_short(options) {
+            return Ok(false);
+        }
         // A packing that failed at its last steps leaves both forms.
         folder.remove(Name { is_packed: false, ..oldest.name })?;
         folder.remove(oldest.name.packed())?;

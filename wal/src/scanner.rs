@@ -12,7 +12,7 @@ use crate::folder::Folder;
 use crate::frame::{self, Header, Salt};
 use crate::group::Group;
 use crate::segment::{self, LogId, Name};
-use crate::{Result, lock, salvage};
+use crate::{Error, Result, lock, salvage};
 
 /// Reads grow from the first size to the second while they are sequential.
 const MIN_READ_BYTES: usize = 16 << 10;
@@ -59,6 +59,12 @@ impl Scanner {
         scanner.segment =
             header.filter(|header| header.log == log && header.name().packed() == name.packed());
         Ok(scanner)
+    }
+
+    /// Opens a segment that its writer may have packed since it was listed. `None` if it is gone.
+    pub(crate) fn open_either(folder: &Folder, log: LogId, name: Name) -> Result<Option<Self>> {
+        let mut opened = [name, name.packed()].into_iter().map(|name| Self::open(folder, log, name));
+        opened.find(|scanner| !scanner.as_ref().is_err_and(Error::is_not_found)).transpose()
     }
 
     pub(crate) fn use_cache(&mut self, commit: Arc<Commit>) {

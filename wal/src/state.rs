@@ -7,6 +7,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::Delivery;
+use crate::frame::Label;
+use crate::offsets::join;
+use crate::times::Times;
 use crate::{Error, OffsetSet, Result};
 
 /// A change to the [`State`]. It commits in the same frame as the batch that it is given with.
@@ -20,6 +23,12 @@ pub enum Change {
     Deliver(OffsetSet),
     /// The same for events that are lost.
     WriteOff(Range<u64>),
+    /// The same for all events before this offset, as [`Log::skip`](crate::Log::skip) records it.
+    Skip(u64),
+    /// Makes the events from this offset on undelivered, as [`Log::rewind`](crate::Log::rewind) records it.
+    Rewind(u64),
+    /// Stays in its frame, for [`Reader::notes`](crate::Reader::notes), and takes no room in the state.
+    Note(String, Vec<u8>),
 }
 
 impl Change {
@@ -28,10 +37,16 @@ impl Change {
         Self::Put(key.into(), encode(value))
     }
 
+    /// Notes `value` under `topic`.
+    pub fn note(topic: impl Into<String>, value: &impl Serialize) -> Self {
+        Self::Note(topic.into(), encode(value))
+    }
+
     /// The highest offset that it is done with.
     pub(crate) fn last_offset(&self) -> Option<u64> {
         match self {
-            Self::Put(..) | Self::Delete(_) => None,
+            Self::Put(..) | Self::Delete(_) | Self::Rewind(_) | Self::Note(..) => None,
+            Self::Skip(end) => end.checked_sub(1),
             Self::Deliver(offsets) => offsets.last(),
             Self::WriteOff(offsets) => offsets.clone().next_back(),
         }
@@ -43,6 +58,11 @@ impl Change {
 pub struct State {
     values: BTreeMap<String, Vec<u8>>,
     pub(crate) delivery: Delivery,
+    /// The offsets that were written off.
+    pub(crate) lost: Vec<Range<u64>>,
+    /// The end offset at the last rewind.
+    rewound_at: u64,
+    pub(crate) times: Times,
 }
 
 impl State {
@@ -60,13 +80,47 @@ impl State {
             .collect()
     }
 
-    pub(crate) fn apply(&mut self, changes: &[Change]) {
+    /// Those of `offsets` that are done with: delivered, skipped or lost.
+    pub fn delivered(&self, offsets: Range<u64>) -> OffsetSet {
+        self.delivery.within(offsets)
+    }
+
+    /// How many events before `end` are not.
+    pub fn undelivered_before(&self, end: u64) -> u64 {
+        let mut before = self.delivery.clone();
+        before.clip(end);
+        end.saturating_sub(before.count())
+    }
+
+    /// The offset of the oldest event that is not.
+    pub fn oldest_undelivered(&self) -> u64 {
+        self.delivery.low_water()
+    }
+
+    /// No event from this offset on has been made undelivered again.
+    pub fn rewound_at(&self) -> u64 {
+        self.rewound_at
+    }
+
+    /// Takes in a batch and its changes.
+    pub(crate) fn apply(&mut self, label: Label, changes: &[Change]) {
+        self.times.note(label);
         for change in changes {
             match change {
                 Change::Put(key, value) => drop(self.values.insert(key.clone(), value.clone())),
                 Change::Delete(key) => drop(self.values.remove(key)),
                 Change::Deliver(offsets) => self.delivery.add(offsets),
-                Change::WriteOff(offsets) => self.delivery.add_span(offsets.clone()),
+                Change::WriteOff(offsets) => {
+                    self.delivery.add_span(offsets.clone());
+                    self.lost.push(offsets.clone());
+                    join(&mut self.lost);
+                }
+                Change::Skip(end) => self.delivery.add_span(0..*end),
+                Change::Rewind(start) => {
+                    self.delivery.clip(*start);
+                    self.rewound_at = label.first_offset;
+                }
+                Change::Note(..) => {}
             }
         }
     }
@@ -76,6 +130,6 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
     postcard::to_stdvec(value).expect("postcard encodes any value of known length")
 }
 
-fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
     postcard::from_bytes(value).map_err(|_| Error::Undecodable(key.to_owned()))
 }

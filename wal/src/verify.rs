@@ -11,9 +11,8 @@ use crate::frame::Checker;
 use crate::packed::Unpacked;
 use crate::recovery::Survey;
 use crate::scanner::Scanner;
-use crate::segment::{self, Name};
 use crate::walk::walk;
-use crate::{Damage, Result, checkpoint};
+use crate::{Damage, Result, checkpoint, segment};
 
 /// Where the log's state keeps the gaps that [`repair`](crate::repair()) has left.
 pub(crate) const GAPS_KEY: &str = "log/gaps";
@@ -53,13 +52,8 @@ pub(crate) fn check(folder: &Folder, mut progress: impl FnMut(u64, u64)) -> Resu
     for (index, &name) in survey.segments.iter().enumerate() {
         progress(index as u64, survey.segments.len() as u64);
         let end_offset = survey.segments.get(index + 1).map_or(survey.end_offset, |next| next.first_offset);
-        // A running agent may have packed it since, or removed it.
-        for name in [name, name.packed()] {
-            match Scanner::open(folder, survey.log, name) {
-                Err(error) if error.is_not_found() => continue,
-                scanner => report.add_segment(scanner?, &survey, name, end_offset)?,
-            }
-            break;
+        if let Some(scanner) = Scanner::open_either(folder, survey.log, name)? {
+            report.add_segment(scanner, &survey, end_offset)?;
         }
     }
     report.damage.extend(checkpoint::damage(folder)?);
@@ -79,14 +73,8 @@ impl Report {
         spoilt.map(|damage| &*damage.path).collect::<BTreeSet<_>>().into_iter()
     }
 
-    fn add_segment(
-        &mut self,
-        mut scanner: Scanner,
-        survey: &Survey,
-        name: Name,
-        end_offset: u64,
-    ) -> Result<()> {
-        let (path, first_offset) = (scanner.path.clone(), name.first_offset);
+    fn add_segment(&mut self, mut scanner: Scanner, survey: &Survey, end_offset: u64) -> Result<()> {
+        let (path, name, first_offset) = (scanner.path.clone(), scanner.name, scanner.name.first_offset);
         if scanner.segment.is_none() {
             let (bytes, offsets) = (0..segment::HEADER_BYTES as u64, first_offset..first_offset);
             self.damage.push(Damage { path: path.clone(), bytes, offsets });

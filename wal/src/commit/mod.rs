@@ -19,6 +19,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
+use flumen_host::now_ms;
+
 use crate::disk::AlignedBuf;
 use crate::frame::{self, Kind, Label, Payload};
 use crate::group::Group;
@@ -103,10 +105,6 @@ fn open_segment(header: segment::Header, state: &State, bytes: AlignedBuf, limit
     (group, seal_at)
 }
 
-pub(crate) fn now_ms() -> i64 {
-    flumen_host::since_epoch().as_millis() as i64
-}
-
 fn sleep<'a>(condvar: &Condvar, queue: Guard<'a>) -> Guard<'a> {
     condvar.wait(queue).expect("a thread panicked inside the log")
 }
@@ -150,13 +148,23 @@ impl Commit {
     }
 
     pub(crate) fn append(&self, batch: &Batch<'_>, changes: &[Change]) -> Result<Range<u64>> {
-        let (queue, offsets) = self.enqueue(batch, changes, false)?;
+        self.append_after(batch, changes, |_| {})
+    }
+
+    /// Shows `look` the state just before the changes, with nothing in between.
+    pub(crate) fn append_after(
+        &self,
+        batch: &Batch<'_>,
+        changes: &[Change],
+        look: impl FnOnce(&State),
+    ) -> Result<Range<u64>> {
+        let (queue, offsets) = self.enqueue(batch, changes, false, look)?;
         let number = queue.open_number;
         self.wait(queue, number).map(|()| offsets)
     }
 
     pub(crate) fn submit(self: &Arc<Self>, batch: &Batch<'_>, changes: &[Change]) -> Result<Ack> {
-        let (mut queue, offsets) = self.enqueue(batch, changes, true)?;
+        let (mut queue, offsets) = self.enqueue(batch, changes, true, |_| {})?;
         self.call_committer(&mut queue);
         Ok(Ack { commit: Arc::clone(self), number: queue.open_number, offsets })
     }
@@ -166,10 +174,11 @@ impl Commit {
         batch: &Batch<'_>,
         changes: &[Change],
         is_in_flight: bool,
+        look: impl FnOnce(&State),
     ) -> Result<(Guard<'_>, Range<u64>)> {
         let mut payload = Payload::of_batch(batch, changes)?;
-        let mut label =
-            Label { kind: Kind::Batch, first_offset: 0, count: batch.len() as u32, time_ms: now_ms() };
+        let time_ms = batch.time_ms.unwrap_or_else(now_ms);
+        let mut label = Label { kind: Kind::Batch, first_offset: 0, count: batch.len() as u32, time_ms };
         let unpacked_bytes = payload.len();
         if PACKABLE_BYTES.contains(&unpacked_bytes) && self.is_congested(is_in_flight) {
             (label, payload) = Packer::pack_alone(label, &payload).unwrap_or((label, payload));
@@ -199,7 +208,8 @@ impl Commit {
         }
         label.first_offset = queue.open.end_offset;
         queue.open.push(label, &payload, payload_crc);
-        queue.state.apply(changes);
+        look(&queue.state);
+        queue.state.apply(label, changes);
         // Recovery has to unpack the segment, so it is the unpacked size that bounds its time.
         queue.seal_at = queue.seal_at.saturating_sub((unpacked_bytes - payload.len()) as u64);
         Ok((queue, label.offsets()))
@@ -338,7 +348,7 @@ impl Commit {
 
     /// Seals the active segment.
     pub(crate) fn seal(&self) -> Result<()> {
-        let (mut queue, _) = self.enqueue(&Batch::new(), &[], false)?;
+        let (mut queue, _) = self.enqueue(&Batch::new(), &[], false, |_| {})?;
         queue.seal_at = 0;
         let number = queue.open_number;
         self.wait(queue, number)?;
@@ -352,6 +362,11 @@ impl Commit {
             writer.seal();
         }
         flushed
+    }
+
+    pub(crate) fn wake_consumers(&self) {
+        let watchers = lock(&self.synced).take_watchers();
+        watchers.into_iter().for_each(Waker::wake);
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -99,3 +99,32 @@ fn an_offset_that_no_event_has_cannot_be_delivered() {
     assert!(matches!(log.record(&[Change::Deliver((5..11).into())]), Err(flumen_wal::Error::NotStored(10))));
     assert_eq!(log.backlog(), 10);
 }
+
+#[test]
+fn a_rewind_hands_out_what_was_delivered_and_not_what_is_held() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path());
+    fill(&log, 4);
+    assert_eq!(claim_all(&log).len(), 40);
+    [0..20, 30..35].into_iter().for_each(|offsets| deliver(&log, offsets));
+    assert_eq!(log.rewind(15).unwrap(), 10);
+    assert_eq!(claim_all(&log), Vec::from_iter((15..20).chain(30..35)));
+    drop(log);
+    assert_eq!(claim_all(&open(dir.path())), Vec::from_iter(15..40));
+}
+
+#[test]
+fn skipped_events_are_not_handed_out_even_if_they_are_given_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path());
+    fill(&log, 4);
+    let mut consumer = log.consumer();
+    let held = consumer.claim().unwrap().unwrap().offsets();
+    deliver(&log, 0..3);
+    assert_eq!(log.skip(25).unwrap(), 22);
+    consumer.release(&held.into());
+    assert_eq!(claim_all(&log), Vec::from_iter(25..40));
+    assert!(matches!(log.skip(41), Err(flumen_wal::Error::NotStored(40))));
+    drop((consumer, log));
+    assert_eq!(open(dir.path()).backlog(), 15);
+}

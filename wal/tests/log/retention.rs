@@ -130,3 +130,29 @@ fn a_damaged_segment_keeps_its_bytes_and_rot_in_a_packed_one_stops_nothing() {
     flip(&segments(dir.path())[1], 200);
     assert_eq!(read_all(log.reader()), ((0..10).chain(20..30).chain(60..90).collect(), vec![10..20, 30..60]));
 }
+
+#[test]
+fn retention_waits_for_a_hold_unless_space_is_short() {
+    let dir = tempfile::tempdir().unwrap();
+    let log =
+        Log::open(dir.path(), Options { retention_bytes: Some(0), max_bytes: Some(256 << 10), ..options() })
+            .unwrap();
+    let take = || flumen_wal::Hold::take(dir.path(), &**log.disk()).unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut pass = |kib: usize| {
+        for _ in 0..kib {
+            let mut batch = flumen_wal::Batch::new();
+            batch.push(&Vec::from_iter((0..1024).map(|_| rng.u8(..))));
+            deliver(&log, log.append(&batch, &[]).unwrap());
+            log.maintain().unwrap();
+        }
+        log.offsets()
+    };
+    let hold = take().unwrap();
+    assert!(take().is_none());
+    assert_eq!(pass(100).start, 0);
+    let kept = pass(400);
+    assert!(kept.start > 0 && kept.end - kept.start > 100, "{kept:?}");
+    drop(hold);
+    assert!(pass(1).count() < 50);
+}
