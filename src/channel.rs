@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use flumen_component::{Environment, Kind, Section, Value, settings};
+use flumen_component::{Environment, Ignored, Kind, Section, Value, settings};
 use flumen_wal::Options;
 
 /// A smaller log could not hold its own bookkeeping and a batch.
@@ -21,6 +21,8 @@ settings! {
         retention_seconds: u64 = "retentionSeconds" or "604800",
         /// Delivered events take at most this many bytes. Unset: the lesser of 10 GiB and a tenth of the disk. Not in Flume.
         retention_bytes: Option<u64> = "retentionBytes",
+        /// Sinks that have more dead letters wait once those take this many bytes. Not in Flume.
+        dead_letter_bytes: u64 = "deadLetterBytes" or "1073741824",
     }
 }
 
@@ -36,34 +38,46 @@ pub(crate) const CHANNELS: &[Kind<Channel>] = &[Kind {
     ],
     about: "The write-ahead log, whichever of the three types is named. Every event is synced before it is acknowledged.",
     keys: Settings::KEYS,
-    ignored_keys: &[
-        "capacity",
-        "transactionCapacity",
-        "keep-alive",
-        "byteCapacity",
-        "byteCapacityBufferPercentage",
-        "checkpointDir",
-        "checkpointInterval",
-        "checkpointOnClose",
-        "useDualCheckpoints",
-        "backupCheckpointDir",
-        "compressBackupCheckpoint",
-        "maxFileSize",
-        "fsyncPerTransaction",
-        "fsyncInterval",
-        "use-fast-replay",
-        "use-log-replay-v1",
-        "memoryCapacity",
-        "overflowCapacity",
-        "overflowTimeout",
-        "overflowDeactivationThreshold",
-        "avgEventSize",
+    ignored: &[
+        Ignored {
+            keys: &[
+                "capacity",
+                "byteCapacity",
+                "byteCapacityBufferPercentage",
+                "memoryCapacity",
+                "overflowCapacity",
+                "overflowDeactivationThreshold",
+                "avgEventSize",
+            ],
+            reason: "only the disk and maxBytes limit the log",
+        },
+        Ignored::batch_sizes(&["transactionCapacity"]),
+        Ignored {
+            keys: &["keep-alive", "overflowTimeout"],
+            reason: "a source waits for room as long as it takes",
+        },
+        Ignored {
+            keys: &[
+                "checkpointDir",
+                "checkpointInterval",
+                "checkpointOnClose",
+                "useDualCheckpoints",
+                "backupCheckpointDir",
+                "compressBackupCheckpoint",
+                "maxFileSize",
+                "use-fast-replay",
+                "use-log-replay-v1",
+            ],
+            reason: "the log sizes its own segments, and each has a checkpoint",
+        },
+        Ignored { keys: &["fsyncPerTransaction", "fsyncInterval"], reason: "everything is synced" },
     ],
     build,
 }];
 
 pub(crate) struct Channel {
     pub options: Options,
+    pub dead_letter_bytes: u64,
     /// Where Flume keeps, or kept, this channel's events.
     pub flume_dirs: Vec<PathBuf>,
 }
@@ -76,6 +90,9 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Channel
         );
         section.ignore("encryption.*");
     }
+    if section.get::<String>("type")?.is_some_and(|name| name.to_lowercase().contains("memory")) {
+        section.note("type", "is the log on disk, as every channel is");
+    }
     let settings = Settings::read(section)?;
     if settings.max_bytes.is_some_and(|max| max < MIN_MAX_BYTES) {
         return section.refuse("maxBytes", format_args!("must be {MIN_MAX_BYTES} or more"));
@@ -87,6 +104,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Channel
         .map(str::trim)
         .filter(|dir| !dir.is_empty());
     Some(Channel {
+        dead_letter_bytes: settings.dead_letter_bytes,
         flume_dirs: section.check("dataDirs", dirs.map(PathBuf::parse).collect())?,
         options: Options {
             disk: environment.disk.clone(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::crash_test;
-use crate::tools::LogOptions;
+use crate::tools::{self, Format, LogOptions};
 
 /// Java's system properties, from `-Dname=value`.
 pub(crate) type SystemProperties = HashMap<String, String>;
@@ -33,9 +33,9 @@ pub(crate) struct Launcher {
     /// The folder with flume-env.sh and Hadoop's XML files
     #[arg(short, long, global = true, value_name = "DIR", overrides_with = "conf")]
     pub conf: Option<PathBuf>,
-    /// Starts nothing and changes nothing: agent only checks, and repair only reports
-    #[arg(short, long, global = true)]
-    pub dryrun: bool,
+    /// Starts nothing and changes nothing: says what would be done
+    #[arg(short, long, global = true, alias = "dryrun")]
+    pub dry_run: bool,
     #[arg(short = 'C', long, global = true, hide = true)]
     classpath: Vec<OsString>,
     #[arg(long, global = true, hide = true)]
@@ -59,17 +59,27 @@ pub(crate) enum Command {
         options: AgentOptions,
     },
     /// Appends the lines of standard input to a log; exit 0 means that they are durable
-    Append(LogOptions),
+    Append {
+        #[command(flatten)]
+        options: LogOptions,
+        /// With json, it reads what replay prints, and keeps headers and times
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        format: Format,
+    },
+    /// Prints the events of a log, from an offset or a time
+    Replay(tools::ReplayOptions),
+    /// Writes the events of a span of time into files, as far as they are missing there
+    Export(tools::ExportOptions),
+    /// Shows backlog, lag and errors, whether the agent is running or not
+    Status(tools::StatusOptions),
+    /// Shows how far a channel has delivered, or rewinds or skips that
+    Cursor(tools::CursorOptions),
+    /// Lists, shows, resends or drops the events that a sink has given up on
+    DeadLetters(tools::LettersOptions),
     /// Checks every byte of a log, and exits with 1 if any is damaged
     Verify(LogOptions),
     /// Takes the damage out of a log, and keeps its bytes aside
-    Repair {
-        #[command(flatten)]
-        options: LogOptions,
-        /// Says what would be done, and changes nothing
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Repair(LogOptions),
     /// Crashes agents of its own, real or simulated, and counts the lines lost, repeated and torn
     CrashTest(crash_test::Options),
     /// Prints the version
@@ -91,10 +101,13 @@ pub(crate) struct AgentOptions {
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
 
-    #[arg(long, hide = true)]
-    no_reload_conf: bool,
-    #[arg(short = 'i', long, hide = true)]
-    poll_interval: Option<u64>,
+    /// Reloads the configuration on SIGHUP only, and not when its file changes
+    #[arg(long)]
+    pub no_reload_conf: bool,
+    /// How often to look whether the file has changed [default: 1]
+    #[arg(short = 'i', long, value_name = "SECONDS")]
+    pub poll_interval: Option<u64>,
+
     #[arg(short, long, hide = true)]
     backup_directory: Option<OsString>,
     #[arg(short = 'z', long = "zkConnString", hide = true, value_parser = no_remote_configuration)]
@@ -108,6 +121,10 @@ pub(crate) struct AgentOptions {
 impl AgentOptions {
     pub(crate) fn of(conf_file: Vec<PathBuf>, name: Option<String>, data_dir: Option<PathBuf>) -> Self {
         Self { name, conf_file, data_dir, ..Self::default() }
+    }
+
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        if self.conf_uri.is_empty() { &self.conf_file } else { &self.conf_uri }
     }
 }
 

@@ -5,12 +5,16 @@ pub mod config;
 mod agent;
 mod channel;
 mod cli;
+mod control;
 mod crash_test;
 mod launcher;
 mod memory;
+mod monitor;
 mod plan;
 mod progress;
 mod reference;
+mod status;
+mod time;
 mod tools;
 mod words;
 
@@ -22,10 +26,12 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use flumen_component::{Printable, Problem, Severity};
 use flumen_ingest::Misconfigured;
+use tracing::level_filters::LevelFilter;
 
-use cli::{Cli, Command};
-use plan::{Invalid, Setup};
+use cli::{AgentOptions, Cli, Command};
+use plan::{Invalid, Process, Setup};
 pub use reference::reference;
+pub use time::parse_time;
 use words::print;
 
 /// Runs the command line. Exits with 1 for a failure at run time, and 2 for bad usage or configuration.
@@ -40,39 +46,57 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let (Cli { launcher, command }, properties) = Cli::from_env();
-    let load = |options| {
-        let properties = launcher::apply_flume_env(launcher.conf.as_deref(), properties)?;
-        Ok(Setup::load(options, launcher.conf.clone(), &properties)?)
-    };
+    let properties = launcher::apply_flume_env(launcher.conf.as_deref(), properties)?;
+    let (process, is_dry_run) = (Process { conf_dir: launcher.conf, properties }, launcher.dry_run);
+    if !matches!(command, Command::CrashTest(_)) {
+        log_to_stderr(log_level(&process));
+    }
     match command {
         Command::Version => print(format_args!("Flumen {}\n", env!("CARGO_PKG_VERSION"))),
-        Command::Agent { options, drain } if !launcher.dryrun => {
-            let setup = load(options)?;
-            agent::serve(setup.plan(show)?, &|| Ok(setup.plan(|_| {})?), drain)
-        }
-        Command::Agent { options, .. } | Command::Check { options } => print(load(options)?.plan(show)?),
-        Command::Verify(options) => tools::verify(options.targets(load)?),
-        Command::Repair { options, dry_run } => {
-            tools::repair(options.targets(load)?, dry_run || launcher.dryrun)
-        }
-        Command::Append(_) | Command::CrashTest(_) if launcher.dryrun => {
+        Command::Agent { options, drain } if !is_dry_run => agent::run(options, process, drain),
+        Command::Agent { options, .. } | Command::Check { options } => check(&options, &process),
+        Command::Replay(options) => tools::replay(options, &process),
+        Command::Export(options) => tools::export(options, &process, is_dry_run),
+        Command::Status(options) => tools::status(options, &process),
+        Command::Cursor(options) => tools::cursor(options, &process, is_dry_run),
+        Command::DeadLetters(options) => tools::dead_letters(options, &process, is_dry_run),
+        Command::Verify(options) => tools::verify(options.targets(&process)?),
+        Command::Repair(options) => tools::repair(options.targets(&process)?, is_dry_run),
+        Command::Append { .. } | Command::CrashTest(_) if is_dry_run => {
             Err(Invalid("this command has no dry run".into()).into())
         }
-        Command::Append(options) => tools::append(options.targets(load)?),
+        Command::Append { options, format } => tools::append(&options.target(&process)?, format),
         Command::CrashTest(options) => crash_test::run(options),
     }
+}
+
+/// The flow and the notes are its result. Warnings and errors go where an agent's do.
+fn check(options: &AgentOptions, process: &Process) -> Result<()> {
+    monitor::Address::of(process)?;
+    let mut notes = String::new();
+    let plan = Setup::load(options, process)?.plan(Severity::Note, |problem| match problem.severity {
+        Severity::Note => notes += &format!("{problem}\n"),
+        _ => show(problem),
+    })?;
+    print(format_args!("{plan}{}{notes}", if notes.is_empty() { "" } else { "\n" }))
 }
 
 fn show(problem: &Problem) {
     let _ = writeln!(io::stderr(), "{problem}");
 }
 
-fn show_errors(problem: &Problem) {
-    if problem.severity == Severity::Error {
-        show(problem);
-    }
+/// From Flume's `-Dflume.root.logger=WARN,console`. Below `INFO` there is only the chatter of libraries.
+fn log_level(process: &Process) -> LevelFilter {
+    let logger = process.properties.get("flume.root.logger").and_then(|logger| logger.split(',').next());
+    logger
+        .map(str::trim)
+        .filter(|level| !level.is_empty())
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(LevelFilter::INFO)
+        .min(LevelFilter::INFO)
 }
 
-fn log_to_stderr() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+fn log_to_stderr(level: LevelFilter) {
+    let format = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    format.with_writer(io::stderr).log_internal_errors(false).init();
 }

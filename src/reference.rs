@@ -1,6 +1,6 @@
 //! The reference page, from the components' own declarations.
 
-use flumen_component::Kind;
+use flumen_component::{Ignored, Kind};
 use flumen_export::SINKS;
 use flumen_ingest::SOURCES;
 
@@ -41,8 +41,11 @@ fn kinds<T>(title: &str, registry: &[Kind<T>]) -> String {
                 });
             page += &format!("| `{}` | {} | {default} | {} |\n", key.name, key.value_type, key.help.trim());
         }
-        if !kind.ignored_keys.is_empty() {
-            page += &format!("\nAccepted, with no effect: {}.\n", code(&mut kind.ignored_keys.iter()));
+        if !kind.ignored.is_empty() {
+            page += "\nAccepted, with no effect:\n\n";
+        }
+        for Ignored { keys, reason } in kind.ignored {
+            page += &format!("- {}: {reason}.\n", code(&mut keys.iter()));
         }
     }
     page

@@ -52,8 +52,18 @@ impl Job {
     }
 
     pub fn command(&self) -> Command {
+        self.tool("agent")
+    }
+
+    /// A command on this job's configuration. Its words are split at blanks.
+    pub fn tool(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flumen"));
-        command.arg("agent").arg("-f").arg(self.path("agent.conf")).arg("--data-dir").arg(self.path("data"));
+        command
+            .args(words.split(' '))
+            .arg("-f")
+            .arg(self.path("agent.conf"))
+            .arg("--data-dir")
+            .arg(self.path("data"));
         command
     }
 

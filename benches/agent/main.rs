@@ -1,6 +1,6 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
-//! Name parts to run only those: `tail`, `shapes`, `sustained`, `netcat`, `footprint`, `hdfs`.
+//! Name parts to run only those: `tail`, `shapes`, `sustained`, `netcat`, `footprint`, `rereading`, `hdfs`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,6 +11,7 @@ mod input;
 mod job;
 mod peers;
 mod process;
+mod rereading;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -163,21 +164,36 @@ fn hdfs(input: &Input) {
         hadoop::dfs(&["-rm", "-r", &target]);
         cost
     };
-    compare(
-        "Into HDFS, one DataNode",
-        input,
-        &[("`hdfs dfs -put`", Box::new(put)), ("Flumen", Box::new(ours))],
-    );
+    let job = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.path = {target}"));
+    job.drain();
+    hadoop::dfs(&["-rm", "-r", &target]);
+    let again = |words: &str| {
+        let cost = Process::start(&mut job.tool(words)).finish();
+        hadoop::dfs(&["-rm", "-r", &target]);
+        cost
+    };
+    let backlog = || {
+        Process::start(&mut job.tool("cursor rewind --to 0")).finish();
+        again("agent --drain")
+    };
+    let contenders: [Contender<'_>; 4] = [
+        ("`hdfs dfs -put`", Box::new(put)),
+        ("Flumen", Box::new(ours)),
+        ("Flumen, from a backlog", Box::new(backlog)),
+        ("`flumen export`", Box::new(|| again("export --from 0 --sink k"))),
+    ];
+    compare("Into HDFS, one DataNode", input, &contenders);
 }
 
 fn main() {
     let usual = std::cell::LazyCell::new(|| Input::generate(1, USUAL_LINES, access_line));
-    let parts: [(_, &dyn Fn()); 6] = [
+    let parts: [(_, &dyn Fn()); 7] = [
         ("tail", &|| tail(&usual)),
         ("sustained", &sustained),
         ("shapes", &shapes),
         ("netcat", &|| netcat(&usual)),
         ("footprint", &footprint::measure),
+        ("rereading", &rereading::measure),
         ("hdfs", &|| hdfs(&usual)),
     ];
     parts.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());

@@ -17,6 +17,22 @@ pub struct Key {
     pub help: &'static str,
 }
 
+/// Keys of Flume's that are accepted and change nothing here.
+#[derive(Debug, Clone, Copy)]
+pub struct Ignored {
+    /// Their names.
+    pub keys: &'static [&'static str],
+    /// Why they are not needed.
+    pub reason: &'static str,
+}
+
+impl Ignored {
+    /// Flume's many ways to size a batch.
+    pub const fn batch_sizes(keys: &'static [&'static str]) -> Self {
+        Self { keys, reason: "a batch is whatever has arrived" }
+    }
+}
+
 /// One type of source, channel or sink: a line in a registry.
 pub struct Kind<T> {
     /// The value of `type`, in any letter case, and then Flume's other names for it.
@@ -25,8 +41,8 @@ pub struct Kind<T> {
     pub about: &'static str,
     /// Its keys.
     pub keys: &'static [Key],
-    /// Flume's tuning keys, which are accepted and change nothing here.
-    pub ignored_keys: &'static [&'static str],
+    /// Flume's tuning keys.
+    pub ignored: &'static [Ignored],
     /// Reads the keys, reporting each problem to the section. Touches no network and writes nothing.
     pub build: fn(&mut Section<'_>, &Environment) -> Option<T>,
 }
@@ -38,7 +54,8 @@ pub trait Field: Sized {
     /// Whether the key can be left out even without a default.
     const IS_OPTIONAL: bool;
 
-    /// `None` once the problem has been reported.
+    /// `None` once a problem has been reported that leaves no value. A bad one gives way to the
+    /// default, so that the checks which follow are made too.
     fn read(section: &mut Section<'_>, name: &str, default: Option<&str>) -> Option<Self>;
 }
 
@@ -47,10 +64,11 @@ impl<T: Value> Field for T {
     const IS_OPTIONAL: bool = false;
 
     fn read(section: &mut Section<'_>, name: &str, default: Option<&str>) -> Option<Self> {
-        match (section.get(name)?, default) {
-            (Some(value), _) => Some(value),
-            (None, Some(default)) => Some(T::parse(default).expect("a declared default is valid")),
-            (None, None) => section.refuse(name, "must be set"),
+        match (section.get(name), default) {
+            (Some(Some(value)), _) => Some(value),
+            (_, Some(default)) => Some(T::parse(default).expect("a declared default is valid")),
+            (Some(None), None) => section.refuse(name, "must be set"),
+            (None, None) => None,
         }
     }
 }
@@ -60,7 +78,7 @@ impl<T: Value> Field for Option<T> {
     const IS_OPTIONAL: bool = true;
 
     fn read(section: &mut Section<'_>, name: &str, _: Option<&str>) -> Option<Self> {
-        section.get(name)
+        Some(section.get(name).flatten())
     }
 }
 

@@ -4,6 +4,7 @@
 //! keys and the reference page all come from that declaration.
 
 mod declare;
+mod meter;
 mod problem;
 mod retry;
 mod section;
@@ -16,10 +17,11 @@ use std::sync::Arc;
 
 use flumen_host::disk::Disk;
 
-pub use declare::{Field, Key, Kind};
+pub use declare::{Field, Ignored, Key, Kind};
+pub use meter::{Counter, SinkMeter, SourceMeter};
 pub use problem::{MAX_PROBLEMS, Place, Printable, Problem, Severity, nearest};
 pub use retry::Retry;
-pub use section::{Entry, Section};
+pub use section::{Claim, Entry, Section};
 pub use stop::Stop;
 pub use value::{Family, Names, Seconds, Value};
 pub use zone::Zone;

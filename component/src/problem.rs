@@ -17,8 +17,10 @@ pub struct Place {
 }
 
 /// Whether a problem stops the start.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
+    /// All is well, and not as in Flume. Only `check` shows it.
+    Note,
     /// The agent runs.
     Warning,
     /// The agent does not run.
@@ -41,7 +43,11 @@ pub struct Problem {
 impl Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { severity, place: Place { file, line }, key, message } = self;
-        let severity = if *severity == Severity::Error { "error" } else { "warning" };
+        let severity = match severity {
+            Severity::Note => "note",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        };
         Printable(format_args!("{}:{line}: {severity}: {key}: {message}", file.display())).fmt(f)
     }
 }

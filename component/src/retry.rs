@@ -20,35 +20,58 @@ pub struct Retry(Option<Outage>);
 #[derive(Debug)]
 struct Outage {
     since: Instant,
-    reported_at: Instant,
+    reported_at: Option<Instant>,
+    cause: String,
     pause: Duration,
     next_attempt: Instant,
 }
 
 impl Retry {
-    /// Notes that an attempt at `subject` failed.
+    /// Notes that an attempt at `subject` failed, and reports that if it is news.
     pub fn failed(&mut self, subject: impl Display, cause: impl Display) {
-        let now = Instant::now();
-        if self.0.as_ref().is_none_or(|outage| now - outage.reported_at >= REMINDER) {
+        let Outage { reported_at, cause, .. } = self.prolong(cause);
+        if reported_at.is_none_or(|reported_at| reported_at.elapsed() >= REMINDER) {
             tracing::warn!(
                 "{}",
-                Printable(format_args!("{subject} is stalled and will keep trying: {cause:#}"))
+                Printable(format_args!("{subject} is stalled and will keep trying: {cause}"))
             );
-            self.0.iter_mut().for_each(|outage| outage.reported_at = now);
+            *reported_at = Some(Instant::now());
         }
-        let fresh = Outage { since: now, reported_at: now, pause: FIRST_PAUSE, next_attempt: now };
+    }
+
+    /// Notes that an attempt failed, for a part of something that does the reporting.
+    pub fn failed_quietly(&mut self, cause: impl Display) {
+        self.prolong(cause);
+    }
+
+    fn prolong(&mut self, cause: impl Display) -> &mut Outage {
+        let now = Instant::now();
+        let fresh = Outage {
+            since: now,
+            reported_at: None,
+            cause: String::new(),
+            pause: FIRST_PAUSE,
+            next_attempt: now,
+        };
         let outage = self.0.get_or_insert(fresh);
+        outage.cause = format!("{cause:#}");
         // Jitter keeps a fleet that lost one server from coming back to it in step.
         outage.next_attempt = now + outage.pause.mul_f64(0.5 + (flumen_host::random() % 500) as f64 / 1000.0);
         outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);
+        outage
     }
 
     /// Notes that `subject` works.
     pub fn succeeded(&mut self, subject: impl Display) {
-        if let Some(outage) = self.0.take() {
+        if let Some(outage) = self.0.take().filter(|outage| outage.reported_at.is_some()) {
             let seconds = outage.since.elapsed().as_secs_f64();
             tracing::info!("{}", Printable(format_args!("{subject} has recovered after {seconds:.1} s")));
         }
+    }
+
+    /// Why the last attempt failed, if it did.
+    pub fn cause(&self) -> Option<&str> {
+        self.0.as_ref().map(|outage| outage.cause.as_str())
     }
 
     /// When the next attempt may be made, if that is not yet.

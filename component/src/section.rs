@@ -15,6 +15,15 @@ pub struct Entry {
     pub place: Place,
 }
 
+/// Something that only one component can have, such as a port.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    /// The key that asks for it, in full.
+    pub key: String,
+    /// What it is, for people to read.
+    pub thing: String,
+}
+
 /// The entries under one prefix, such as `a1.sinks.k1.`. It remembers which were asked for.
 pub struct Section<'a> {
     prefix: String,
@@ -22,6 +31,7 @@ pub struct Section<'a> {
     /// Where a problem is shown whose key is not set.
     anchor: Place,
     asked: BTreeSet<String>,
+    claims: Vec<Claim>,
     problems: &'a mut Vec<Problem>,
 }
 
@@ -34,7 +44,7 @@ impl<'a> Section<'a> {
         problems: &'a mut Vec<Problem>,
     ) -> Self {
         let anchor = entries.get(&format!("{prefix}type")).map_or(anchor, |entry| entry.place.clone());
-        Self { prefix, entries, anchor, asked: BTreeSet::new(), problems }
+        Self { prefix, entries, anchor, asked: BTreeSet::new(), claims: Vec::new(), problems }
     }
 
     /// Reads a key that may be unset. `None` once a bad value has been reported.
@@ -84,14 +94,31 @@ impl<'a> Section<'a> {
         self.report(Severity::Warning, key, message);
     }
 
-    /// Warns of each key that nothing asked for.
-    pub fn finish(mut self) {
+    /// Says how a key differs from Flume's.
+    pub fn note(&mut self, key: &str, message: impl Display) {
+        self.report(Severity::Note, key, message);
+    }
+
+    /// Whether a key has a value.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.entry(key).is_some()
+    }
+
+    /// Asks for something that no other component may have too.
+    pub fn claim(&mut self, key: &str, thing: impl Display) {
+        self.claims.push(Claim { key: format!("{}{key}", self.prefix), thing: thing.to_string() });
+    }
+
+    /// Warns of each key that nothing asked for, and returns the claims.
+    pub fn finish(mut self) -> Vec<Claim> {
         let mut unknown = self.keys_under("");
         unknown.retain(|key| !self.asked.contains(key));
-        for key in unknown.iter().take(MAX_PROBLEMS.saturating_sub(self.problems.len())) {
+        let reported = self.problems.iter().filter(|problem| problem.severity > Severity::Note).count();
+        for key in unknown.iter().take(MAX_PROBLEMS.saturating_sub(reported)) {
             let hint = nearest(key, &self.asked);
             self.warn(key, format_args!("unknown key, ignored{hint}"));
         }
+        self.claims
     }
 
     fn entry(&self, key: &str) -> Option<&'a Entry> {

@@ -1,43 +1,50 @@
-//! One sink's view of its channel, and the ledger of the events that it holds.
+//! One sink's view of its channel, and the account of the events that it holds.
 
-use std::iter::Sum;
 use std::sync::Arc;
 
 use anyhow::Result;
+use flumen_component::SinkMeter;
 use flumen_host::disk::Disk;
-use flumen_wal::{Change, Consumer, Damage, Log, OffsetSet, Reader};
+use flumen_wal::{Batch, Change, Consumer, Damage, Log, OffsetSet, Reader};
+use serde::{Deserialize, Serialize};
 
-/// How much was delivered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// Events.
-    pub events: u64,
-    /// Files that were completed.
-    pub files: u64,
+use crate::health::Reporter;
+use crate::letters::Graveyard;
+
+/// Says where events went. It stays in the log as long as they do, so an export can tell what is missing.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub sink: String,
+    /// With its store, if they went into a file.
+    pub file: Option<String>,
+    pub offsets: OffsetSet,
 }
 
-impl Sum for Tally {
-    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        tallies.fold(Self::default(), |sum, next| Self {
-            events: sum.events + next.events,
-            files: sum.files + next.files,
-        })
-    }
+impl Receipt {
+    pub(crate) const TOPIC: &str = "receipt";
 }
 
 /// What a sink can ask of the log that it reads.
 pub struct Channel<'a> {
-    log: &'a Log,
+    pub(crate) log: &'a Log,
     sink_name: &'a str,
     claims: Consumer,
+    graveyard: &'a Graveyard,
+    reporter: Reporter,
     /// Claimed by this sink, and given back if it fails.
     pub(crate) held: OffsetSet,
-    pub(crate) tally: Tally,
+    pub(crate) meter: &'a SinkMeter,
 }
 
 impl<'a> Channel<'a> {
-    pub(crate) fn new(log: &'a Log, sink_name: &'a str) -> Self {
-        Self { log, sink_name, claims: log.consumer(), held: OffsetSet::default(), tally: Tally::default() }
+    pub(crate) fn new(
+        log: &'a Log,
+        sink_name: &'a str,
+        graveyard: &'a Graveyard,
+        meter: &'a SinkMeter,
+    ) -> Self {
+        let (claims, reporter) = (log.consumer(), Reporter::new(sink_name, log));
+        Self { log, sink_name, claims, graveyard, reporter, held: OffsetSet::default(), meter }
     }
 
     /// The local disk.
@@ -50,14 +57,44 @@ impl<'a> Channel<'a> {
         self.sink_name
     }
 
-    /// Records that events are durable at their destination, in one frame with `changes`.
-    pub fn deliver(&mut self, offsets: OffsetSet, mut changes: Vec<Change>) -> Result<()> {
-        self.held.subtract(&offsets);
-        self.tally.events += offsets.len();
-        if !offsets.is_empty() {
-            changes.push(Change::Deliver(offsets));
+    /// Records that events are durable at their destination.
+    pub fn deliver(&mut self, offsets: OffsetSet) -> Result<()> {
+        self.deliver_into([(None, offsets)], Vec::new())
+    }
+
+    /// The same for the events of files, in one frame with `changes`.
+    pub(crate) fn deliver_into(
+        &mut self,
+        files: impl IntoIterator<Item = (Option<String>, OffsetSet)>,
+        mut changes: Vec<Change>,
+    ) -> Result<()> {
+        let mut delivered = OffsetSet::default();
+        for (file, offsets) in files.into_iter().filter(|(_, offsets)| !offsets.is_empty()) {
+            delivered.merge(&offsets);
+            changes
+                .push(Change::note(Receipt::TOPIC, &Receipt { sink: self.sink_name.into(), file, offsets }));
+        }
+        if !delivered.is_empty() {
+            self.held.subtract(&delivered);
+            self.meter.delivered.add(delivered.len());
+            changes.extend([Change::Deliver(delivered), self.reporter.success()]);
         }
         self.record(&changes)
+    }
+
+    /// Sets events aside as dead letters, since no further attempt could deliver them. Near the bound,
+    /// some stay in `offsets`. `changes` is told which, and what it returns commits with the letters.
+    pub fn bury(
+        &mut self,
+        offsets: &mut OffsetSet,
+        reason: &str,
+        changes: impl FnOnce(&OffsetSet) -> Vec<Change>,
+    ) -> Result<()> {
+        let mut buried = offsets.clone();
+        self.graveyard.bury(self, offsets, reason, changes)?;
+        buried.subtract(offsets);
+        self.held.subtract(&buried);
+        Ok(())
     }
 
     /// Stores changes without waiting. They become durable in order.
@@ -70,7 +107,7 @@ impl<'a> Channel<'a> {
 
     /// Stores changes, and returns once they are durable.
     pub fn record_durably(&self, changes: &[Change]) -> Result<()> {
-        Ok(self.log.append(&flumen_wal::Batch::new(), changes).map(drop)?)
+        Ok(self.log.append(&Batch::new(), changes).map(drop)?)
     }
 
     /// Keeps events with this sink even if it fails: it is past the point of writing them again.
@@ -93,7 +130,13 @@ impl<'a> Channel<'a> {
     pub fn write_off(&mut self, damage: &Damage) -> Result<()> {
         self.claims.write_off(damage)?;
         self.held.remove(damage.offsets.clone());
+        self.meter.read_failures.add(1);
         tracing::error!("{damage}");
         Ok(())
+    }
+
+    /// Says what is wrong with the sink now, if anything.
+    pub(crate) fn report(&mut self, trouble: Option<&str>) {
+        self.reporter.report(trouble, self.log);
     }
 }

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Serializer {
     Text,
     HeaderAndText,
+    /// For exports, and no value of a key.
+    Json,
 }
 
 impl Value for Serializer {
@@ -34,6 +36,9 @@ impl Format {
     pub(crate) fn write(self, events: Events<'_>, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
         if self.serializer == Serializer::Text && self.appends_newline {
             return out.write_all(events.text());
+        }
+        if self.serializer == Serializer::Json {
+            return crate::json::write(events, out);
         }
         for event in events.iter() {
             if self.serializer == Serializer::HeaderAndText {

@@ -1,11 +1,17 @@
 //! Flumen's sinks: they claim events from a channel's log, and record when those are delivered.
 //!
 //! A sink is a type that implements [`Sink`], and a line in [`SINKS`]. [`deliver`] runs the sinks
-//! of one channel, and does the waiting, retrying and reporting for all of them.
+//! of one channel, and does the waiting, retrying and reporting for all of them. A [`Backfill`]
+//! writes delivered events into files once more.
 
+pub mod json;
+
+mod backfill;
 mod channel;
 mod format;
+mod health;
 mod leftovers;
+mod letters;
 mod rolling;
 mod runner;
 mod sinks;
@@ -17,8 +23,13 @@ use flumen_component::Kind;
 use flumen_host::Instant;
 use flumen_wal::Events;
 
-pub use channel::{Channel, Tally};
-pub use runner::{Ending, deliver};
+pub use backfill::{Backfill, FolderCount, Outcome, Scope};
+pub use channel::Channel;
+pub use health::Health;
+pub use letters::DeadLetters;
+pub use rolling::Blueprint;
+pub use runner::{Crew, Ending, NamedSink, deliver};
+pub use template::stated_time_ms;
 
 /// Every type of sink.
 pub const SINKS: &[Kind<Box<dyn Sink>>] =
@@ -66,6 +77,16 @@ pub trait Sink: Send {
         true
     }
 
+    /// What is wrong with a part of it, which it goes on trying by itself.
+    fn trouble(&self) -> Option<&str> {
+        None
+    }
+
     /// Forgets the events that it holds.
     fn abandon(&mut self) {}
+
+    /// How a [`Backfill`] writes files like this sink's, if it writes files.
+    fn blueprint(&self) -> Option<Blueprint> {
+        None
+    }
 }

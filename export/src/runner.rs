@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use flumen_component::{Printable, Retry, Stop};
+use flumen_component::{Printable, Retry, SinkMeter, Stop};
 use flumen_host::Instant;
 use flumen_host::thread;
 use flumen_wal::{Bell, Consumer, Error, Log};
 
 use crate::leftovers::Leftovers;
-use crate::{Channel, Pace, Sink, Tally};
+use crate::letters::{self, Graveyard};
+use crate::{Channel, Health, Pace, Sink};
 
 /// Past this fill, sinks stop holding events back, so that intake need not stop for them.
 const FILLING: f64 = 0.5;
@@ -45,10 +46,16 @@ impl Ending {
     }
 
     /// Repeats `attempt` until it succeeds, or `gives_up`.
-    fn persist(&self, subject: &str, gives_up: impl Fn() -> bool, mut attempt: impl FnMut() -> Result<()>) {
+    fn persist(
+        &self,
+        channel: &mut Channel<'_>,
+        gives_up: impl Fn() -> bool,
+        mut attempt: impl FnMut(&mut Channel<'_>) -> Result<()>,
+    ) {
         let (bell, mut retry) = (self.bell(), Retry::default());
-        while let Err(error) = attempt() {
-            retry.failed(subject, error);
+        while let Err(error) = attempt(channel) {
+            retry.failed_quietly(error);
+            channel.report(retry.cause());
             while let Some(until) = retry.resting_until().filter(|_| !gives_up()) {
                 bell.wait(until - Instant::now());
             }
@@ -56,44 +63,75 @@ impl Ending {
                 return;
             }
         }
-        retry.succeeded(subject);
+        channel.report(None);
     }
 }
 
-/// Delivers a channel's events through its sinks, which compete for them, until the `ending`.
+/// A sink of a channel.
+pub struct NamedSink {
+    /// Its name in the configuration.
+    pub name: String,
+    /// The sink.
+    pub sink: Box<dyn Sink>,
+    /// Where it counts.
+    pub meter: Arc<SinkMeter>,
+}
+
+/// All that works on one channel's delivery.
+pub struct Crew {
+    /// They compete for the events.
+    pub sinks: Vec<NamedSink>,
+    /// Counts what is finished for earlier runs.
+    pub recovery_meter: Arc<SinkMeter>,
+    /// Sinks wait once the dead letters take this much.
+    pub dead_letter_bytes: u64,
+}
+
+/// Delivers a channel's events until the `ending`.
 ///
 /// It first takes up what earlier runs left unfinished, whichever sinks those had.
-pub fn deliver(log: &Arc<Log>, sinks: Vec<(String, Box<dyn Sink>)>, ending: &Ending) -> Result<Tally> {
-    let subject = format!("recovery of {}", log.dir().display());
-    let mut channel = Channel::new(log, &subject);
+pub fn deliver(log: &Arc<Log>, crew: Crew, ending: &Ending) -> Result<()> {
+    let graveyard = Arc::new(Graveyard::new(crew.dead_letter_bytes));
+    let mut channel = Channel::new(log, Health::RECOVERY, &graveyard, &crew.recovery_meter);
     let mut leftovers = Leftovers::adopt(log)?;
-    let destinations: Vec<_> = sinks.iter().map(|(_, sink)| sink.destination()).collect();
+    let destinations: Vec<_> = crew.sinks.iter().map(|named| named.sink.destination()).collect();
     // Until this is done, it is not known which events are in files already.
     ending.persist(
-        &subject,
+        &mut channel,
         || ending.stop.is_raised(),
-        || leftovers.settle_tails(log, &destinations, &mut channel),
+        |channel| leftovers.settle_tails(log, &destinations, channel),
     );
     if ending.stop.is_raised() {
-        return Ok(channel.tally);
+        return Ok(());
     }
 
-    let spawn = |(name, sink): (String, Box<dyn Sink>)| {
-        let (log, theirs, thread_name) =
-            (Arc::clone(log), ending.clone(), format!("sink-{}", name.escape_debug()));
-        thread::spawn(&thread_name, move || run_sink(&log, &name, sink, &theirs))
-            .inspect_err(|_| ending.stop.raise())
+    let spawn = |named: NamedSink| {
+        let (log, graveyard, theirs) = (Arc::clone(log), Arc::clone(&graveyard), ending.clone());
+        thread::spawn(&format!("sink-{}", named.name.escape_debug()), move || {
+            run_sink(&log, named, &graveyard, &theirs)
+        })
+        .inspect_err(|_| ending.stop.raise())
     };
-    let threads: Vec<_> = sinks.into_iter().map(spawn).collect();
-    ending.persist(&subject, || ending.has_come(log), || leftovers.settle_files(&mut channel));
+    let threads: Vec<_> = crew.sinks.into_iter().map(spawn).collect();
+    ending.persist(
+        &mut channel,
+        || ending.has_come(log),
+        |channel| leftovers.settle_files(channel).and(letters::sweep(log)),
+    );
     // Every sink is waited for, whichever have failed.
-    let tallies: Vec<_> =
+    let outcomes: Vec<_> =
         threads.into_iter().map(|thread| thread?.join().expect("its panic was caught")).collect();
-    tallies.into_iter().chain([Ok(channel.tally)]).sum()
+    outcomes.into_iter().collect()
 }
 
-fn run_sink(log: &Log, name: &str, sink: Box<dyn Sink>, ending: &Ending) -> Result<Tally> {
-    let runner = Runner { log, sink, consumer: log.consumer(), channel: Channel::new(log, name), ending };
+fn run_sink(
+    log: &Log,
+    NamedSink { name, sink, meter }: NamedSink,
+    graveyard: &Graveyard,
+    ending: &Ending,
+) -> Result<()> {
+    let (consumer, channel) = (log.consumer(), Channel::new(log, &name, graveyard, &meter));
+    let runner = Runner { log, sink, cursor_moves: consumer.cursor_moves(), consumer, channel, ending };
     // A sink that panics must not leave the agent running without it.
     panic::catch_unwind(AssertUnwindSafe(|| runner.run())).map_err(|_| {
         ending.stop.raise();
@@ -105,19 +143,19 @@ struct Runner<'a> {
     log: &'a Log,
     sink: Box<dyn Sink>,
     consumer: Consumer,
+    cursor_moves: u64,
     channel: Channel<'a>,
     ending: &'a Ending,
 }
 
 impl Runner<'_> {
-    fn run(mut self) -> Tally {
+    fn run(mut self) {
         let (bell, mut retry) = (self.ending.bell(), Retry::default());
-        let subject = format!("sink {}", self.channel.sink_name());
-        let mut busy_at = Instant::now();
+        let (mut busy_at, meter) = (Instant::now(), self.channel.meter);
         while !self.ending.has_come(self.log) {
             let mut wake_at = retry.resting_until();
             if wake_at.is_none() {
-                let delivered = self.channel.tally.events;
+                let delivered = meter.delivered.get();
                 match self.turn(retry.is_failing()) {
                     Ok(Turn::Busy) => busy_at = Instant::now(),
                     Ok(Turn::Idle(due)) => {
@@ -128,16 +166,17 @@ impl Runner<'_> {
                     }
                     Err(error) => {
                         self.abandon();
-                        retry.failed(
-                            &subject,
-                            format_args!("{error:#} ({} events wait in the log)", self.log.backlog()),
-                        );
+                        (if error.is::<Error>() { &meter.read_failures } else { &meter.write_failures })
+                            .add(1);
+                        retry.failed_quietly(error);
+                        self.channel.report(retry.cause());
                         continue;
                     }
                 }
-                if self.channel.tally.events > delivered {
-                    retry.succeeded(&subject);
+                if meter.delivered.get() > delivered || retry.is_failing() && self.log.backlog() == 0 {
+                    retry = Retry::default();
                 }
+                self.channel.report(self.sink.trouble().or(retry.cause()));
             }
             if let Some(wake_at) = wake_at.filter(|_| !self.ending.has_come(self.log)) {
                 if busy_at.elapsed() >= IDLE_TURN {
@@ -147,29 +186,34 @@ impl Runner<'_> {
                 bell.wait((wake_at - Instant::now()).min(longest));
             }
         }
-        if let Err(error) = self.sink.tend(Pace::Stop, &mut self.channel) {
-            let error = Printable(format!("{error:#}"));
-            tracing::warn!("{subject} could not finish, which the next start will do: {error}");
+        if let Err(error) = self.let_go() {
+            let (name, error) = (self.channel.sink_name(), Printable(format!("{error:#}")));
+            tracing::warn!("sink {name} could not finish, which its next start will do: {error}");
         }
-        self.abandon();
-        self.channel.tally
     }
 
     fn turn(&mut self, is_recovering: bool) -> Result<Turn> {
+        let moves = self.consumer.cursor_moves();
+        if mem::replace(&mut self.cursor_moves, moves) != moves {
+            self.let_go()?;
+        }
         if is_recovering {
             // What the failure left behind goes first, and finds out whether the far end is back.
             self.sink.tend(Pace::Busy, &mut self.channel)?;
         }
         // Read before claiming: once it is raised, an empty claim means that nothing is left.
-        let is_draining = self.ending.drain.is_raised();
+        let (is_draining, meter) = (self.ending.drain.is_raised(), self.channel.meter);
         let claimed = if self.sink.has_room() { self.consumer.claim() } else { Ok(None) };
         match claimed {
             Ok(Some(events)) => {
+                meter.batches.add(1);
+                meter.taken.add(events.len());
                 self.channel.held.insert(events.offsets());
                 self.sink.write(events, &mut self.channel)?;
                 self.sink.tend(Pace::Busy, &mut self.channel).map(|_| Turn::Busy)
             }
             Ok(None) => {
+                meter.empty_batches.add(1);
                 let pace = match self.log.undelivered() {
                     _ if is_draining => Pace::Flush(u64::MAX),
                     // The older half only. If an event there is stuck, rolling new files frees nothing.
@@ -179,11 +223,19 @@ impl Runner<'_> {
                 self.sink.tend(pace, &mut self.channel).map(Turn::Idle)
             }
             Err(Error::Damaged(damage)) => {
+                meter.read_failures.add(1);
                 tracing::error!("{damage}");
                 Ok(Turn::Busy)
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Finishes what is open, and gives the rest back.
+    fn let_go(&mut self) -> Result<()> {
+        let finished = self.sink.tend(Pace::Stop, &mut self.channel);
+        self.abandon();
+        finished.map(drop)
     }
 
     fn abandon(&mut self) {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[expect(dead_code, reason = "the sinks use more of it")]
+#[expect(dead_code, unused_imports, reason = "the sinks use more of it")]
 #[path = "../../export/src/template/mod.rs"]
 mod template;
 

@@ -110,12 +110,18 @@ enum Content {
         put: Option<(String, Vec<u8>)>,
         delivered: Runs,
         written_off: Option<(Number, Number)>,
+        skipped_to: Option<Number>,
+        rewound_to: Option<Number>,
+        note: Option<(String, Vec<u8>)>,
     },
     Snapshot {
         values: Vec<(String, Vec<u8>)>,
         low_water: Number,
         above: Runs,
         spans: Vec<(Number, Number)>,
+        lost: Vec<(Number, Number)>,
+        /// Where it was rewound, and the three numbers about times.
+        numbers: [u64; 4],
     },
     Packed {
         run: Vec<Payload>,
@@ -152,7 +158,7 @@ impl Files {
                 shared: Vec::new(),
                 put: None,
                 delivered: Vec::new(),
-                written_off: None,
+                written_off: None, skipped_to: None, rewound_to: None, note: None,
             })
         };
         let snapshot = Content::Snapshot {
@@ -160,6 +166,8 @@ impl Files {
             low_water: Number::Right,
             above: Vec::new(),
             spans: Vec::new(),
+            lost: Vec::new(),
+            numbers: [0; 4],
         };
         let first = Segment {
             frames: vec![Frame::sound(snapshot), event(), frame, event()],
@@ -236,22 +244,25 @@ impl Payload {
     /// The kind, the number of events and the bytes.
     fn encode(&self) -> (u8, u32, Vec<u8>) {
         let (kind, count, bytes) = match &self.content {
-            Content::Batch { events, shared, put, delivered, written_off } => {
+            Content::Batch { events, shared, put, delivered, written_off, skipped_to, rewound_to, note } => {
                 let put = put.clone().map(|(key, value)| Change::Put(key, value));
                 let deliver = (!delivered.is_empty()).then(|| Change::Deliver(offsets(delivered)));
                 let changes: Vec<_> = put
                     .into_iter()
                     .chain(deliver)
                     .chain(written_off.iter().map(span).map(Change::WriteOff))
+.chain(skipped_to.iter().map(|end| Change::Skip(end.near(0))))
+.chain(rewound_to.iter().map(|start| Change::Rewind(start.near(0))))
+.chain(note.clone().map(|(topic, value)| Change::Note(topic, value)))
                     .collect();
                 (BATCH, events.len() as u64, batch(&changes, shared, events))
             }
-            Content::Snapshot { values, low_water, above, spans } => {
-                let spans: Vec<_> = spans.iter().map(span).collect();
+            Content::Snapshot { values, low_water, above, spans, lost, numbers } => {
+                let [spans, lost] = [spans, lost].map(|spans| spans.iter().map(span).collect::<Vec<_>>());
                 (
                     SNAPSHOT,
                     0,
-                    postcard::to_stdvec(&(values, low_water.near(0), offsets(above), spans)).unwrap(),
+                    postcard::to_stdvec(&(values, low_water.near(0), offsets(above), spans, lost, numbers)).unwrap(),
                 )
             }
             Content::Packed { run, damage } => {

@@ -18,8 +18,8 @@ pub const DIR: &str = "/";
 /// Far more than an input has frames, so a loop that gets here is going nowhere.
 const MAX_READS: usize = 10_000;
 
-pub fn simulate(work: impl FnOnce(&SimDisk) + 'static) {
-    sim::run(0, Duration::MAX, || work(&SimDisk::new(0))).unwrap();
+pub fn simulate<T: 'static>(work: impl FnOnce(&SimDisk) -> T + 'static) -> T {
+    sim::run(0, Duration::MAX, || work(&SimDisk::new(0))).unwrap()
 }
 
 /// Puts a file in the log's folder, in place of any other.

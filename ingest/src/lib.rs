@@ -14,8 +14,10 @@ mod tail;
 use anyhow::Result;
 use flumen_component::Kind;
 
+pub use listener::Listener;
 pub use outlet::{Outlet, Position, Stored};
 pub use stream::Lines;
+pub use tail::{FileLag, file_lags};
 
 /// Every type of source.
 pub const SOURCES: &[Kind<Box<dyn Source>>] = &[sources::taildir::KIND, sources::netcat::KIND];

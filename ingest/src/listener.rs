@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result};
-use flumen_component::{Retry, Stop};
+use flumen_component::{Counter, Retry, Stop};
 use flumen_host::Instant;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
@@ -12,14 +12,17 @@ use tokio::task::JoinSet;
 /// Senders come back in crowds. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 4096;
 
-pub(crate) struct Listener {
+/// A socket that is bound, and not served yet.
+pub struct Listener {
     socket: TcpListener,
     runtime: Runtime,
+    /// With the port that it got.
     pub address: SocketAddr,
 }
 
 impl Listener {
-    pub(crate) fn bind(host: &str, port: u16) -> Result<Self> {
+    /// Port 0 takes any that is free.
+    pub fn bind(host: &str, port: u16) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listen = || {
             // Java prefers IPv4, so that is where the senders to `localhost` are.
@@ -36,8 +39,9 @@ impl Listener {
         Ok(Self { address: socket.local_addr()?, socket, runtime })
     }
 
-    /// Serves until `stop`, or until a task fails. A broken connection is no failure.
-    pub(crate) fn serve<F>(self, stop: &Stop, mut serve: impl FnMut(TcpStream) -> F) -> Result<()>
+    /// Serves until `stop`, or until a task fails. A broken connection is no failure. `open` is kept
+    /// at the number of connections.
+    pub fn serve<F>(self, stop: &Stop, open: &Counter, mut serve: impl FnMut(TcpStream) -> F) -> Result<()>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -45,6 +49,7 @@ impl Listener {
         self.runtime.block_on(async {
             let (mut connections, mut retry) = (JoinSet::new(), Retry::default());
             loop {
+                open.set(connections.len() as u64);
                 let accept = async {
                     if let Some(until) = retry.resting_until() {
                         tokio::time::sleep(until - Instant::now()).await;

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen_component::Stop;
+use flumen_component::{SourceMeter, Stop};
 use flumen_wal::{Ack, Batch, Change, Error, Events, Log, LogId, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,6 +44,7 @@ pub struct Outlet {
     logs: Vec<Arc<Log>>,
     agent_logs: Vec<LogId>,
     stop: Stop,
+    meter: Arc<SourceMeter>,
     /// For the keys on which the channels disagree: each channel's progress.
     uneven: HashMap<String, Vec<u64>>,
 }
@@ -51,7 +52,12 @@ pub struct Outlet {
 impl Outlet {
     /// An outlet into `logs`, which are some of the agent's.
     pub fn new(source_name: String, logs: Vec<Arc<Log>>, agent_logs: Vec<LogId>, stop: Stop) -> Self {
-        Self { source_name, logs, agent_logs, stop, uneven: HashMap::new() }
+        Self { source_name, logs, agent_logs, stop, meter: Arc::default(), uneven: HashMap::new() }
+    }
+
+    /// What the source has done.
+    pub fn meter(&self) -> &Arc<SourceMeter> {
+        &self.meter
     }
 
     /// The name of the source.
@@ -79,17 +85,15 @@ impl Outlet {
 
     /// Sends a batch that has no position. It is durable once all the acknowledgements say so.
     pub fn send(&self, batch: &Batch<'_>) -> Result<Vec<Ack>> {
-        self.logs.iter().map(|log| self.submit(log, batch, &[])).collect()
+        self.count(batch, || self.logs.iter().map(|log| self.submit(log, batch, &[])).collect())
     }
 
     /// Sends a batch with the position after it, without waiting for the sync.
     pub fn send_to(&mut self, batch: &Batch<'_>, key: &str, position: &impl Position) -> Result<()> {
         let change = [Change::put(key, position)];
-        for (channel, log) in self.logs.iter().enumerate() {
-            if self.stored_progress(key, channel) < position.progress() {
-                drop(self.submit(log, batch, &change)?);
-            }
-        }
+        let lacks_it = |(channel, _): &(usize, _)| self.stored_progress(key, *channel) < position.progress();
+        let mut logs = self.logs.iter().enumerate().filter(lacks_it);
+        self.count(batch, || logs.try_for_each(|(_, log)| self.submit(log, batch, &change).map(drop)))?;
         if self.next_stop(key, position.progress()).is_none() {
             self.uneven.remove(key);
         }
@@ -199,6 +203,16 @@ impl Outlet {
 
     fn stored_progress(&self, key: &str, channel: usize) -> u64 {
         self.uneven.get(key).map_or(0, |progress| progress[channel])
+    }
+
+    fn count<T>(&self, batch: &Batch<'_>, send: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (meter, events) = (&self.meter, batch.len() as u64);
+        meter.received.add(events);
+        meter.received_batches.add(1);
+        let sent = send().inspect_err(|_| meter.write_failures.add(1))?;
+        meter.accepted.add(events);
+        meter.accepted_batches.add(1);
+        Ok(sent)
     }
 
     /// Sources ask for room first. If it went meanwhile, this waits: other channels have the batch.

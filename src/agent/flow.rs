@@ -1,196 +1,333 @@
-//! One run of an agent's logs, sources and sinks, from opening to closing.
+//! An agent's logs, sources and sinks, from opening to closing.
+//!
+//! Starting, reloading and undoing a reload are one operation: [`Flow::adopt`] stops what a plan does
+//! not have as it is, and starts what is missing then. Each part resumes from its log as it would
+//! after a restart, so that needs no care of its own for the events in between.
 
+use std::convert::identity;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
-use flumen_component::{Retry, Stop};
-use flumen_export::{Ending, Tally};
+use flumen_component::{Printable, Retry, Stop};
 use flumen_host::Instant;
 use flumen_ingest::{Outlet, Until};
-use flumen_wal::{Bell, Log};
 
-use super::watch::Watch;
-use super::worker::Worker;
-use super::{Mode, storage};
-use crate::plan::Plan;
+use super::parts::{Delivery, OpenChannel, RunningSource};
+use super::{Console, Mode, Planner, Tally, storage};
+use crate::monitor::View;
+use crate::plan::{Plan, PlannedChannel, PlannedSource};
+use crate::progress::Progress;
+use crate::status::Roster;
 
 /// How often the logs are looked at.
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
-/// After a signal, what has just come in gets this long to be delivered. The rest waits in the log.
+/// When a log is to be left, what has just come in gets this long to be delivered. The rest waits in it.
 const LAST_DELIVERIES: Duration = Duration::from_secs(1);
 
 pub(super) enum Outcome {
     Drained,
     Stopped,
-    LogFailed(Error),
+    /// It is to be started anew.
+    Failed(Error),
 }
 
-/// A flow whose logs are open and whose sources have started.
 pub(super) struct Flow {
-    plan: Plan,
-    logs: Vec<Arc<Log>>,
-    outlets: Vec<Outlet>,
-    intake: Stop,
-    until: Until,
-    shows_progress: bool,
+    console: Console,
+    mode: Mode,
+    progress: Progress,
+    channels: Vec<OpenChannel>,
+    sources: Vec<RunningSource>,
+    /// By the sinks that have ended.
+    delivered: Tally,
+    /// Of the parts that have ended.
+    failures: Vec<Error>,
 }
 
 impl Flow {
-    pub(super) fn start(mut plan: Plan, Mode { drains, shows_progress }: Mode) -> Result<Self> {
-        let mut logs = Vec::new();
-        for channel in &plan.channels {
-            let options = flumen_wal::Options {
-                // All logs together keep as much in memory as one would.
-                cache_bytes: channel.channel.options.cache_bytes / plan.channels.len(),
-                ..channel.channel.options.clone()
-            };
-            logs.push(Arc::new(
-                Log::open(&channel.dir, options).with_context(|| format!("channel {}", channel.name))?,
-            ));
-        }
+    pub(super) fn start(plan: Plan, mode: Mode, console: &Console) -> Result<Self> {
+        let (channels, sources, delivered, failures) = Default::default();
+        let progress = Progress::new(mode.shows_progress);
+        let mut flow =
+            Self { console: console.clone(), mode, progress, channels, sources, delivered, failures };
+        tracing::info!("{}", plan.heading());
+        flow.adopt(plan).map(|_| flow)
+    }
 
-        plan.sources.retain(|planned| !(drains && planned.source.listens()));
-        let (intake, mut outlets) = (Stop::default(), Vec::new());
-        for planned in &mut plan.sources {
-            let own_logs = planned.channels.iter().map(|index| Arc::clone(&logs[*index])).collect();
-            let mut outlet = Outlet::new(
-                planned.name.clone(),
-                own_logs,
-                logs.iter().map(|log| log.id()).collect(),
-                intake.clone(),
+    /// Returns whether that changed anything. After an error, some of the plan is missing.
+    fn adopt(&mut self, mut plan: Plan) -> Result<bool> {
+        plan.sources.retain(|planned| !(self.mode.drains && planned.source.listens()));
+        let has_stopped = self.stop_all_but(&plan);
+        let started = self.start_rest(plan);
+        self.show();
+        Ok(started? || has_stopped)
+    }
+
+    fn stop_all_but(&mut self, plan: &Plan) -> bool {
+        let planned = |open: &OpenChannel| plan.channels.iter().find(|planned| open.is(planned));
+        let is_left =
+            |open: &OpenChannel| plan.channels.iter().all(|planned| planned.dir != open.log().dir());
+        let is_changed = |open: &OpenChannel| {
+            planned(open)
+                .zip(open.delivery.as_ref())
+                .is_none_or(|(planned, delivery)| !delivery.is(&planned.sinks))
+        };
+        // A sink can take long to stop, and intake need not wait for that.
+        let mut has_stopped = self.stop_deliveries(|open| is_changed(open) && !is_left(open));
+
+        let kept: Vec<_> = self.channels.iter().filter_map(planned).map(|planned| &planned.name).collect();
+        has_stopped |= self.stop_sources(|running| {
+            !plan.sources.iter().any(|planned| running.is(planned))
+                || running.channels.iter().any(|name| !kept.contains(&name))
+        });
+        self.drain(is_left, true);
+        let closed: Vec<_> = self.channels.extract_if(.., |open| planned(open).is_none()).collect();
+        self.show();
+        for open in closed.iter().filter(|open| is_left(open) && open.log().backlog() > 0) {
+            let (dir, backlog) = (open.log().dir().display(), open.log().backlog());
+            tracing::warn!(
+                "{}",
+                Printable(format_args!(
+                    "{backlog} undelivered events stay in {dir}, which no channel has now"
+                ))
             );
-            planned.source.start(&mut outlet).with_context(|| format!("source {}", planned.name))?;
-            outlets.push(outlet);
         }
-
-        plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
-        storage::report(&plan, &logs);
-        Ok(Self {
-            plan,
-            logs,
-            outlets,
-            intake,
-            until: if drains { Until::PresentEnd } else { Until::Stopped },
-            shows_progress,
-        })
+        has_stopped || !closed.is_empty()
     }
 
-    /// Runs to an outcome, and adds what was delivered to `tally`. `bell` rings when `stop` is raised.
-    pub(super) fn run(
-        self,
-        stop: &Stop,
-        bell: &Bell,
-        tally: &mut Tally,
-        retry: &mut Retry,
-    ) -> Result<Outcome> {
-        let mut running = self.spawn(stop, bell)?;
-        let mut failures = running.end_intake(retry);
-        for delivered in running.end_delivery() {
-            match delivered {
-                Ok(delivered) => *tally = [*tally, delivered].into_iter().sum(),
-                Err(error) => failures.push(error),
+    fn start_rest(&mut self, mut plan: Plan) -> Result<bool> {
+        let known = self.channels.len();
+        for planned in &plan.channels {
+            if !self.channels.iter().any(|open| open.is(planned)) {
+                self.channels.push(OpenChannel::open(planned, plan.channels.len(), self.mode.takes_orders)?);
             }
         }
-        if let Err(error) = running.logs.iter().try_for_each(|log| log.flush()) {
-            return Ok(Outcome::LogFailed(error.into()));
+        // Every source starts before any runs, so that a start which fails has taken nothing.
+        plan.sources.retain(|planned| !self.sources.iter().any(|running| running.is(planned)));
+        let outlets =
+            plan.sources.iter_mut().map(|planned| self.start_source(planned)).collect::<Result<Vec<_>>>()?;
+        plan.sources.iter().for_each(|planned| tracing::info!("{planned}"));
+        let opened: Vec<_> = self.channels[known..].iter().map(|open| Arc::clone(open.log())).collect();
+        for planned in &plan.channels {
+            let open = self.channel(&planned.name);
+            if opened.iter().any(|log| Arc::ptr_eq(log, open.log())) {
+                tracing::info!("{planned}");
+            }
+            planned
+                .sinks
+                .iter()
+                .filter(|_| open.delivery.is_none())
+                .for_each(|sink| tracing::info!("{sink}"));
+            self.roster(&plan, planned).store(open.log())?;
         }
-        // A source that was waiting for room when it was stopped has not failed.
-        let was_interrupted = |error: &Error| matches!(error.downcast_ref(), Some(flumen_wal::Error::Full));
-        match failures.into_iter().find(|error| !was_interrupted(error)) {
-            Some(error) => Err(error),
-            None if stop.is_raised() => Ok(Outcome::Stopped),
-            None => Ok(Outcome::Drained),
-        }
-    }
+        storage::report(&plan, &opened);
 
-    fn spawn<'a>(self, stop: &'a Stop, bell: &'a Bell) -> Result<Running<'a>> {
-        let Self { plan, logs, outlets, intake, until, shows_progress } = self;
-        let names = plan.channels.iter().map(|channel| channel.name.clone());
-        let watch = Watch::new(names.zip(logs.iter().cloned()), shows_progress);
-
-        let (ending, mut deliveries, mut dead_ends) = (Ending::default(), Vec::new(), Vec::new());
-        for (channel, log) in plan.channels.into_iter().zip(logs.iter().cloned()) {
-            if channel.sinks.is_empty() {
-                dead_ends.push((channel.name, log));
-            } else {
-                let ending = ending.clone();
-                let deliver = move || flumen_export::deliver(&log, channel.sinks, &ending);
-                deliveries.push(Worker::spawn(format!("channel {}", channel.name), bell, deliver)?);
+        let (mut has_started, bell) = (!opened.is_empty() || !outlets.is_empty(), &self.console.bell);
+        for planned in plan.channels.into_iter().filter(|planned| !planned.sinks.is_empty()) {
+            if let Some(open) =
+                self.channels.iter_mut().find(|open| open.is(&planned) && open.delivery.is_none())
+            {
+                open.delivery = Some(Delivery::start(planned, Arc::clone(open.log()), bell)?);
+                has_started = true;
             }
         }
-        let mut sources = Vec::new();
-        for (mut planned, outlet) in plan.sources.into_iter().zip(outlets) {
-            let read = move || planned.source.run(outlet, until);
-            sources.push(Worker::spawn(format!("source {}", planned.name), bell, read)?);
+        let until = if self.mode.drains { Until::PresentEnd } else { Until::Stopped };
+        for (planned, outlet) in plan.sources.into_iter().zip(outlets) {
+            self.sources.push(RunningSource::run(planned, outlet, until, bell)?);
         }
-        Ok(Running { stop, bell, until, watch, sources, intake, deliveries, ending, dead_ends, logs })
-    }
-}
-
-struct Running<'a> {
-    stop: &'a Stop,
-    bell: &'a Bell,
-    until: Until,
-    watch: Watch,
-    sources: Vec<Worker<()>>,
-    intake: Stop,
-    deliveries: Vec<Worker<Tally>>,
-    ending: Ending,
-    /// The channels that have no sink.
-    dead_ends: Vec<(String, Arc<Log>)>,
-    logs: Vec<Arc<Log>>,
-}
-
-impl Running<'_> {
-    fn is_broken(&self) -> bool {
-        self.logs.iter().any(|log| log.check().is_err())
+        self.console.board.view().agent = plan.agent;
+        Ok(has_started)
     }
 
-    /// Waits until the sources are done or have to stop, and returns their failures.
-    fn end_intake(&mut self, retry: &mut Retry) -> Vec<Error> {
-        let (began, mut failures) = (Instant::now(), Vec::new());
-        while !(self.stop.is_raised() || self.is_broken() || self.deliveries.iter().any(Worker::is_done)) {
-            match self.until {
-                Until::Stopped if self.sources.iter().any(Worker::is_done) => break,
-                Until::PresentEnd if self.sources.iter().all(Worker::is_done) => break,
-                Until::PresentEnd
-                    if let Some((name, _)) = self.dead_ends.iter().find(|(_, log)| !log.has_room()) =>
-                {
-                    failures.push(anyhow!("channel {name} is full, and no sink takes from it"));
-                    break;
-                }
-                _ => self.bell.wait(WATCH_PERIOD),
-            }
-            self.watch.report();
-            if began.elapsed() > 2 * WATCH_PERIOD {
-                retry.succeeded("the agent");
-            }
+    fn channel(&self, name: &String) -> &OpenChannel {
+        self.channels.iter().find(|open| open.name() == name).expect("the plan's channels are open")
+    }
+
+    fn start_source(&self, planned: &mut PlannedSource) -> Result<Outlet> {
+        let logs = planned.channels.iter().map(|name| Arc::clone(self.channel(name).log())).collect();
+        let all = self.channels.iter().map(|open| open.log().id()).collect();
+        let mut outlet = Outlet::new(planned.name.clone(), logs, all, Stop::default());
+        planned.source.start(&mut outlet).with_context(|| format!("source {}", planned.name))?;
+        Ok(outlet)
+    }
+
+    /// `plan` has only the sources that are not running yet.
+    fn roster(&self, plan: &Plan, planned: &PlannedChannel) -> Roster {
+        let running = self.sources.iter().filter(|running| running.channels.contains(&planned.name));
+        let running = running.map(|running| (running.shown.name.clone(), running.origin.clone()));
+        let starting =
+            plan.sources_of(&planned.name).map(|planned| (planned.name.clone(), planned.source.origin()));
+        Roster {
+            sources: running.chain(starting).collect(),
+            sinks: planned
+                .sinks
+                .iter()
+                .map(|planned| (planned.name.clone(), planned.sink.destination()))
+                .collect(),
+            max_bytes: planned.channel.options.max_bytes,
+            min_free_bytes: planned.channel.options.min_free_bytes,
         }
-        self.intake.raise();
-        failures.extend(self.sources.drain(..).filter_map(|source| source.join().err()));
-        failures
     }
 
-    /// Waits until all is delivered or, unless this is a drain that goes on, for a moment only.
-    fn end_delivery(&mut self) -> Vec<Result<Tally>> {
-        self.ending.drain.raise();
+    fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
+        self.channels.iter().filter_map(|open| open.delivery.as_ref())
+    }
+
+    fn show(&self) {
+        let View { sources, channels, sinks, .. } = &mut *self.console.board.view();
+        *sources = self.sources.iter().map(|running| running.shown.clone()).collect();
+        *channels = self.channels.iter().map(|open| open.shown.clone()).collect();
+        *sinks = self.deliveries().flat_map(|delivery| delivery.sinks.clone()).collect();
+    }
+
+    /// Returns whether there were any.
+    fn stop_sources(&mut self, which: impl Fn(&RunningSource) -> bool) -> bool {
+        let stopped: Vec<_> = self.sources.extract_if(.., |running| which(running)).collect();
+        stopped.iter().for_each(|running| running.stop.raise());
+        let has_any = !stopped.is_empty();
+        // One that was waiting for room has not failed.
+        let is_failure = |error: &Error| !matches!(error.downcast_ref(), Some(flumen_wal::Error::Full));
+        self.failures
+            .extend(stopped.into_iter().filter_map(|running| running.worker.join().err()).filter(is_failure));
+        has_any
+    }
+
+    /// Returns whether there were any.
+    fn stop_deliveries(&mut self, which: impl Fn(&OpenChannel) -> bool) -> bool {
+        let stopped: Vec<_> = self
+            .channels
+            .iter_mut()
+            .filter(|open| which(open))
+            .filter_map(|open| open.delivery.take())
+            .collect();
+        stopped.iter().for_each(|delivery| delivery.ending.stop.raise());
+        let has_any = !stopped.is_empty();
+        for Delivery { sinks, recovery_meter, worker, .. } in stopped {
+            self.failures.extend(worker.join().err());
+            sinks
+                .iter()
+                .map(|sink| &sink.gauges)
+                .chain([&recovery_meter])
+                .for_each(|meter| self.delivered.add(meter));
+        }
+        has_any
+    }
+
+    /// Stops deliveries once they have delivered all or, if this `is_brief` or a stop comes, after a moment.
+    fn drain(&mut self, which: impl Fn(&OpenChannel) -> bool, is_brief: bool) {
         let mut give_up_at = None;
-        while !(self.deliveries.iter().all(Worker::is_done)
-            || self.is_broken()
-            || self.ending.stop.is_raised())
-        {
-            if self.stop.is_raised() || self.until == Until::Stopped {
+        loop {
+            let draining: Vec<_> = self
+                .channels
+                .iter()
+                .filter(|open| which(open))
+                .filter_map(|open| open.delivery.as_ref())
+                .collect();
+            draining.iter().for_each(|delivery| delivery.ending.drain.raise());
+            let has_panicked = draining.iter().any(|delivery| delivery.ending.stop.is_raised());
+            if draining.iter().all(|delivery| delivery.worker.is_done()) || has_panicked || self.is_broken() {
+                break;
+            }
+            if is_brief || self.console.stop.is_raised() {
                 give_up_at.get_or_insert(Instant::now() + LAST_DELIVERIES);
             }
             match give_up_at.map_or(WATCH_PERIOD, |give_up_at| give_up_at - Instant::now()) {
                 Duration::ZERO => break,
-                left => self.bell.wait(left),
+                left => self.watch(left),
             }
-            self.watch.report();
         }
-        self.ending.stop.raise();
-        self.deliveries.drain(..).map(Worker::join).collect()
+        self.stop_deliveries(which);
+    }
+
+    fn watch(&mut self, time: Duration) {
+        self.console.bell.wait(time);
+        self.channels.iter_mut().for_each(OpenChannel::watch);
+        let waiting: u64 = self.channels.iter().map(|open| open.log().backlog()).sum();
+        self.progress.show(format_args!("draining: {waiting} events to deliver"));
+    }
+
+    fn is_broken(&self) -> bool {
+        self.channels.iter().any(|open| open.log().check().is_err())
+    }
+
+    /// Runs to an outcome, and adds what was delivered to `tally`.
+    pub(super) fn run(
+        mut self,
+        planner: &mut dyn Planner,
+        tally: &mut Tally,
+        retry: &mut Retry,
+    ) -> Result<Outcome> {
+        let served = self.serve(planner, retry);
+        self.stop_sources(|_| true);
+        self.drain(|_| true, !self.mode.drains);
+        *tally += self.delivered;
+        let flushed = self.channels.iter().try_for_each(|open| open.log().flush());
+        match (flushed.map_err(Error::from).and(served), self.failures.drain(..).next()) {
+            (Err(error), _) => Ok(Outcome::Failed(error)),
+            // Of a log that a reload has closed since.
+            (_, Some(error)) if matches!(error.downcast_ref(), Some(flumen_wal::Error::Failed(_))) => {
+                Ok(Outcome::Failed(error))
+            }
+            (Ok(()), Some(error)) => Err(error),
+            (Ok(()), None) if self.console.stop.is_raised() => Ok(Outcome::Stopped),
+            (Ok(()), None) => Ok(Outcome::Drained),
+        }
+    }
+
+    /// Returns when the sources are done or have to stop.
+    fn serve(&mut self, planner: &mut dyn Planner, retry: &mut Retry) -> Result<()> {
+        let began = Instant::now();
+        while !(self.console.stop.is_raised()
+            || self.is_broken()
+            || !self.failures.is_empty()
+            || self.deliveries().any(|delivery| delivery.worker.is_done()))
+        {
+            let mut sources = self.sources.iter().map(|running| running.worker.is_done());
+            let is_over = if self.mode.drains { sources.all(identity) } else { sources.any(identity) };
+            if is_over {
+                break;
+            }
+            let is_dead_end =
+                |open: &&OpenChannel| self.mode.drains && open.delivery.is_none() && !open.log().has_room();
+            if let Some(open) = self.channels.iter().find(is_dead_end) {
+                self.failures.push(anyhow!("channel {} is full, and no sink takes from it", open.name()));
+                break;
+            }
+            if let Some(plan) = planner.propose() {
+                self.reload(plan, planner)?;
+                continue;
+            }
+            self.watch(WATCH_PERIOD);
+            if began.elapsed() > 2 * WATCH_PERIOD {
+                retry.succeeded("the agent");
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails only if the old plan cannot be had back either.
+    fn reload(&mut self, plan: Plan, planner: &mut dyn Planner) -> Result<()> {
+        match self.adopt(plan) {
+            Ok(has_changed) => {
+                planner.accept();
+                tracing::info!("reloaded{}", if has_changed { "" } else { ", and nothing has changed" });
+            }
+            Err(error) => {
+                self.adopt(planner.plan()?)?;
+                super::reload::report_refusal(error);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Flow {
+    fn drop(&mut self) {
+        self.stop_sources(|_| true);
+        self.stop_deliveries(|_| true);
+        let channels = std::mem::take(&mut self.channels);
+        self.show();
+        drop(channels);
     }
 }

@@ -4,21 +4,26 @@
 //! way to recover, and it is the one that every kill tests.
 
 mod flow;
+mod parts;
+mod reload;
 mod storage;
-mod watch;
 mod worker;
 
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use flumen_component::{Retry, Stop};
-use flumen_export::Tally;
+use flumen_component::{Retry, SinkMeter, Stop};
 use flumen_host::Instant;
 use flumen_wal::Bell;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::plan::Plan;
+use crate::cli::AgentOptions;
+use crate::monitor::{self, Board};
+use crate::plan::{Plan, Process};
 use crate::words::{count, print};
 use flow::{Flow, Outcome};
 pub(crate) use storage::report_recovery;
@@ -32,17 +37,84 @@ pub(crate) struct Mode {
     /// To the present end of its sources, and not until it is stopped.
     pub drains: bool,
     pub shows_progress: bool,
+    /// From commands, on sockets that no simulation has.
+    pub takes_orders: bool,
 }
 
-/// Builds the components anew, since a flow uses them up.
-type Replan<'a> = &'a dyn Fn() -> Result<Plan>;
+/// How the outside reaches a running agent, and sees it.
+#[derive(Clone, Default)]
+pub(crate) struct Console {
+    pub stop: Stop,
+    /// Rung when there is something to look at.
+    pub bell: Bell,
+    pub board: Arc<Board>,
+}
 
-/// Makes this process an agent: with its log on standard error, and its stop on a signal.
-pub(crate) fn serve(plan: Plan, replan: Replan<'_>, drains: bool) -> Result<()> {
-    crate::log_to_stderr();
-    let (began, stop) = (Instant::now(), stop_on_signal(drains)?);
-    let agent = Agent::start(plan, Mode { drains, shows_progress: drains })?;
-    let Some(Tally { events, files }) = agent.run(replan, &stop)? else { return Ok(()) };
+/// The source of an agent's plans. A flow uses one up.
+pub(crate) trait Planner {
+    /// Builds the components anew.
+    fn plan(&self) -> Result<Plan>;
+
+    /// A plan that is to replace the present one, if there is any now.
+    fn propose(&mut self) -> Option<Plan> {
+        None
+    }
+
+    /// Makes the last proposal the present plan.
+    fn accept(&mut self) {}
+}
+
+impl<F: Fn() -> Result<Plan>> Planner for F {
+    fn plan(&self) -> Result<Plan> {
+        self()
+    }
+}
+
+/// How much was delivered.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Tally {
+    events: u64,
+    files: u64,
+}
+
+impl Tally {
+    fn add(&mut self, meter: &SinkMeter) {
+        *self += Self { events: meter.delivered.get(), files: meter.closed_files.get() };
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        (self.events, self.files) = (self.events + other.events, self.files + other.files);
+    }
+}
+
+/// `flumen agent`.
+pub(crate) fn run(options: AgentOptions, process: Process, drains: bool) -> Result<()> {
+    let (address, console) = (monitor::Address::of(&process)?, Console::default());
+    let (mut files, plan) = reload::Files::load(options, process)?;
+    if drains {
+        return serve(plan, &mut || files.plan(), drains, console, None);
+    }
+    if let Some(address) = address {
+        monitor::start(address, Arc::clone(&console.board))?;
+    }
+    let asks_for_reload = Arc::clone(&files.is_asked);
+    serve(plan, &mut files, drains, console, Some(asks_for_reload))
+}
+
+/// Makes this process an agent, which stops on a signal. With `asks_for_reload`, SIGHUP sets that.
+pub(crate) fn serve(
+    plan: Plan,
+    planner: &mut dyn Planner,
+    drains: bool,
+    console: Console,
+    asks_for_reload: Option<Arc<AtomicBool>>,
+) -> Result<()> {
+    let began = Instant::now();
+    heed_signals(console.clone(), asks_for_reload, drains)?;
+    let agent = Agent::start(plan, Mode { drains, shows_progress: drains, takes_orders: true }, console)?;
+    let Some(Tally { events, files }) = agent.run(planner)? else { return Ok(()) };
     let into = if files > 0 { format!(" into {}", count(files, "file")) } else { String::new() };
     print(format_args!(
         "delivered {}{into} in {:.2} s\n",
@@ -54,37 +126,41 @@ pub(crate) fn serve(plan: Plan, replan: Replan<'_>, drains: bool) -> Result<()> 
 /// An agent whose set-up has been found to work.
 pub(crate) struct Agent {
     mode: Mode,
+    console: Console,
     started: Result<Flow>,
 }
 
 impl Agent {
     /// A full disk is waited for. What else fails a first start is likely to be a mistake.
-    pub(crate) fn start(plan: Plan, mode: Mode) -> Result<Self> {
-        match Flow::start(plan, mode) {
+    pub(crate) fn start(plan: Plan, mode: Mode, console: Console) -> Result<Self> {
+        console.stop.notify(&console.bell.waker());
+        match Flow::start(plan, mode, &console) {
             Err(error) if !error.downcast_ref().is_some_and(flumen_wal::Error::is_out_of_space) => Err(error),
-            started => Ok(Self { mode, started }),
+            started => Ok(Self { mode, console, started }),
         }
     }
 
     /// Returns what a drain has delivered, or `None` after a stop.
-    pub(crate) fn run(self, replan: Replan<'_>, stop: &Stop) -> Result<Option<Tally>> {
-        let (Self { mode, mut started }, bell) = (self, Bell::default());
-        stop.notify(&bell.waker());
+    pub(crate) fn run(self, planner: &mut dyn Planner) -> Result<Option<Tally>> {
+        let Self { mode, console, mut started } = self;
         let (mut tally, mut retry) = (Tally::default(), Retry::default());
         loop {
-            match started.map(|flow| flow.run(stop, &bell, &mut tally, &mut retry)) {
+            match started.map(|flow| flow.run(planner, &mut tally, &mut retry)) {
                 Ok(Ok(Outcome::Drained)) => return Ok(Some(tally)),
                 Ok(Ok(Outcome::Stopped)) => break,
-                Ok(Ok(Outcome::LogFailed(error))) | Err(error) => retry.failed("the agent", error),
+                Ok(Ok(Outcome::Failed(error))) | Err(error) => retry.failed("the agent", error),
                 Ok(Err(error)) => return Err(error),
             }
-            while let Some(until) = retry.resting_until().filter(|_| !stop.is_raised()) {
-                bell.wait(until - Instant::now());
+            console.board.view().failure = retry.cause().map(str::to_owned);
+            while let Some(until) = retry.resting_until().filter(|_| !console.stop.is_raised()) {
+                console.bell.wait(until - Instant::now());
             }
-            if stop.is_raised() {
+            if console.stop.is_raised() {
                 break;
             }
-            started = Flow::start(replan()?, mode);
+            // There is no flow to keep, and the new plan may be the cure.
+            let plan = planner.propose().inspect(|_| planner.accept());
+            started = Flow::start(plan.map_or_else(|| planner.plan(), Ok)?, mode, &console);
         }
         if mode.drains {
             bail!("the drain was stopped before its end");
@@ -94,13 +170,15 @@ impl Agent {
     }
 }
 
-fn stop_on_signal(drains: bool) -> Result<Stop> {
-    let mut signals = Signals::new([SIGTERM, SIGINT]).context("cannot listen for signals")?;
-    let stop = Stop::default();
-    let raised = stop.clone();
+fn heed_signals(console: Console, asks_for_reload: Option<Arc<AtomicBool>>, drains: bool) -> Result<()> {
+    let heeded = [SIGTERM, SIGINT].into_iter().chain(asks_for_reload.as_ref().map(|_| SIGHUP));
+    let mut signals = Signals::new(heeded).context("cannot listen for signals")?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
-        signals.forever().next();
-        raised.raise();
+        for _ in signals.forever().take_while(|signal| *signal == SIGHUP) {
+            asks_for_reload.iter().for_each(|is_asked| is_asked.store(true, Ordering::Relaxed));
+            console.bell.ring();
+        }
+        console.stop.raise();
         std::thread::sleep(STOP_TIME);
         // On a thread of its own: standard error may be the very thing that is stuck.
         let warn = || {
@@ -110,5 +188,5 @@ fn stop_on_signal(drains: bool) -> Result<Stop> {
         std::thread::sleep(Duration::from_millis(100));
         std::process::exit(drains.into());
     })?;
-    Ok(stop)
+    Ok(())
 }

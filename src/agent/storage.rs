@@ -29,9 +29,11 @@ pub(crate) fn report_recovery(subject: &str, log: &Log) {
     damage.iter().for_each(|damage| tracing::error!("{}", Printable(damage)));
 }
 
+/// `logs` are those of the plan that have just been opened.
 pub(super) fn report(plan: &Plan, logs: &[Arc<Log>]) {
     let Some(disk) = logs.first().map(|log| log.disk()) else { return };
-    for (channel, log) in plan.channels.iter().zip(logs) {
+    for channel in &plan.channels {
+        let Some(log) = logs.iter().find(|log| log.dir() == channel.dir) else { continue };
         let name = &channel.name;
         report_recovery(&format!("channel {name}"), log);
         if let Some(kind) = fleeting_file_system(log.dir()) {
@@ -53,7 +55,7 @@ pub(super) fn report(plan: &Plan, logs: &[Arc<Log>]) {
     for dir in parents
         .into_iter()
         .flat_map(|parent| entries(&**disk, parent))
-        .filter(|dir| logs.iter().all(|log| log.dir() != dir))
+        .filter(|dir| plan.channels.iter().all(|channel| channel.dir != *dir))
     {
         if let Some(summary) = Summary::of(&dir, Arc::clone(disk)).ok().filter(|summary| summary.backlog > 0)
         {

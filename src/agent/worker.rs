@@ -9,17 +9,17 @@ use flumen_host::thread::{self, JoinHandle};
 use flumen_wal::Bell;
 
 /// A thread that rings a bell when it ends, however it ends.
-pub(super) struct Worker<T> {
+pub(super) struct Worker {
     name: String,
-    thread: JoinHandle<Result<T>>,
+    thread: JoinHandle<Result<()>>,
     is_done: Arc<AtomicBool>,
 }
 
-impl<T: Send + 'static> Worker<T> {
+impl Worker {
     pub(super) fn spawn(
         name: String,
         bell: &Bell,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        work: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         let is_done = Arc::<AtomicBool>::default();
         let (done, bell) = (Arc::clone(&is_done), bell.clone());
@@ -37,7 +37,7 @@ impl<T: Send + 'static> Worker<T> {
         self.is_done.load(Ordering::Acquire)
     }
 
-    pub(super) fn join(self) -> Result<T> {
+    pub(super) fn join(self) -> Result<()> {
         self.thread.join().expect("its panic was caught").context(self.name)
     }
 }

@@ -112,7 +112,7 @@ impl Scenario {
     pub(super) fn plan(&self, disk: &Arc<dyn Disk>) -> Result<Plan> {
         let mut setup = self.setup.clone();
         setup.environment.disk = Arc::clone(disk);
-        let mut plan = setup.plan(|_| {})?;
+        let mut plan = setup.plan_quietly()?;
         for planned in &mut plan.channels {
             planned.channel.options = Options { disk: Arc::clone(disk), ..self.log_options.clone() };
         }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use flumen_component::{Kind, MAX_PROBLEMS, Names, Place, Problem, Section, Severity, nearest};
+use flumen_component::{
+    Claim, Ignored, Kind, MAX_PROBLEMS, Names, Place, Problem, Section, Severity, nearest,
+};
 use flumen_export::SINKS;
 use flumen_ingest::SOURCES;
 
-use super::{Invalid, Plan, PlannedChannel, PlannedSource, Setup};
+use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, traps};
 use crate::channel::CHANNELS;
 use crate::config::KINDS;
 
@@ -36,11 +38,12 @@ const ABSENT_TYPES: &[&str] = &[
 pub(super) struct Builder<'a> {
     setup: &'a Setup,
     problems: &'a mut Vec<Problem>,
+    claims: Vec<Claim>,
 }
 
 impl<'a> Builder<'a> {
     pub(super) fn new(setup: &'a Setup, problems: &'a mut Vec<Problem>) -> Self {
-        Self { setup, problems }
+        Self { setup, problems, claims: Vec::new() }
     }
 
     /// The plan is whole only if no error was reported.
@@ -51,14 +54,11 @@ impl<'a> Builder<'a> {
 
         let mut channels = Vec::new();
         for name in &channel_names {
-            if let Some((channel, ())) = self.component("channels", name, CHANNELS, |_| Some(())) {
+            if let Some((channel, keys, ())) = self.component("channels", name, CHANNELS, |_| Some(())) {
                 let dir = self.setup.log_dir(name, &channel)?;
-                channels.push(PlannedChannel { name: name.clone(), dir, channel, sinks: Vec::new() });
+                channels.push(PlannedChannel { name: name.clone(), keys, dir, channel, sinks: Vec::new() });
             }
         }
-        let index_of = |channels: &[PlannedChannel], name: &String| {
-            channels.iter().position(|channel| channel.name == *name)
-        };
 
         let mut sources = Vec::new();
         for name in source_names {
@@ -66,9 +66,8 @@ impl<'a> Builder<'a> {
                 check_routing(section);
                 wired_channels(section, "channels", &channel_names)
             };
-            if let Some((source, wired)) = self.component("sources", &name, SOURCES, wiring) {
-                let channels = wired.iter().filter_map(|name| index_of(&channels, name)).collect();
-                sources.push(PlannedSource { name, source, channels });
+            if let Some((source, keys, channels)) = self.component("sources", &name, SOURCES, wiring) {
+                sources.push(PlannedSource { name, keys, source, channels });
             }
         }
         for name in sink_names {
@@ -77,27 +76,24 @@ impl<'a> Builder<'a> {
                     [only] => Some(only.clone()),
                     _ => section.refuse("channel", "a sink takes from one channel; add a sink for each"),
                 };
-            if let Some((sink, wired)) = self.component("sinks", &name, SINKS, wiring)
-                && let Some(index) = index_of(&channels, &wired)
+            if let Some((sink, keys, channel)) = self.component("sinks", &name, SINKS, wiring)
+                && let Some(planned) = channels.iter_mut().find(|planned| planned.name == channel)
             {
-                channels[index].sinks.push((name, sink));
+                planned.sinks.push(PlannedSink { name, keys, sink, channel });
             }
         }
 
-        if self.problems.iter().all(|problem| problem.severity != Severity::Error) {
-            for channel in channels.iter().filter(|channel| channel.sinks.is_empty()) {
-                self.agent_section().warn(
-                    "channels",
-                    format_args!("no sink takes from {}, so its events only pile up", channel.name),
-                );
-            }
-        }
-        Ok(Plan {
+        let plan = Plan {
             agent: self.setup.agent.clone(),
             zone: self.setup.environment.zone.clone(),
             channels,
             sources,
-        })
+        };
+        // With a component missing, the wiring would look wrong.
+        if self.problems.iter().all(|problem| problem.severity != Severity::Error) {
+            traps::report(&plan, &std::mem::take(&mut self.claims), &mut self.agent_section());
+        }
+        Ok(plan)
     }
 
     fn section(&mut self, prefix: String) -> Section<'_> {
@@ -182,17 +178,26 @@ impl<'a> Builder<'a> {
         name: &str,
         registry: &[Kind<T>],
         wiring: impl FnOnce(&mut Section<'_>) -> Option<W>,
-    ) -> Option<(T, W)> {
-        let environment = &self.setup.environment;
-        let mut section = self.section(format!("{}.{kind}.{name}.", self.setup.agent));
+    ) -> Option<(T, Keys, W)> {
+        let (setup, prefix) = (self.setup, format!("{}.{kind}.{name}.", self.setup.agent));
+        let mut section = self.section(prefix.clone());
         let wired = wiring(&mut section);
         let found = find_type(&mut section, registry)?;
-        for key in found.keys.iter().map(|key| key.name).chain(found.ignored_keys.iter().copied()) {
+        for key in found.keys.iter().map(|key| key.name) {
             section.ignore(&key.split_once('<').map_or(key.to_owned(), |(start, _)| format!("{start}*")));
         }
-        let component = (found.build)(&mut section, environment);
-        section.finish();
-        Some((component?, wired?))
+        let mut keys = section.keys_under("");
+        for Ignored { keys: ignored, reason } in found.ignored {
+            ignored.iter().for_each(|key| section.ignore(key));
+            for key in keys.extract_if(.., |key| ignored.contains(&key.as_str())) {
+                section.note(&key, format_args!("has no effect: {reason}"));
+            }
+        }
+        let component = (found.build)(&mut section, &setup.environment);
+        let claims = section.finish();
+        self.claims.extend(claims);
+        let with_value = |key: String| (key.clone(), setup.entries[&format!("{prefix}{key}")].value.clone());
+        Some((component?, keys.into_iter().map(with_value).collect(), wired?))
     }
 }
 

@@ -1,7 +1,10 @@
 //! From the command line and the files to an agent that is ready to start.
 
 mod builder;
+mod picture;
+mod process;
 mod setup;
+mod traps;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,6 +14,7 @@ use flumen_export::Sink;
 use flumen_ingest::Source;
 
 use crate::channel::Channel;
+pub(crate) use process::Process;
 pub(crate) use setup::Setup;
 
 /// A command line or a configuration that cannot work.
@@ -25,6 +29,9 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
+/// A component's keys and values. A reload restarts it if they differ.
+pub(crate) type Keys = Vec<(String, String)>;
+
 /// An agent's components, built and wired. Nothing has been opened yet.
 pub(crate) struct Plan {
     pub agent: String,
@@ -35,33 +42,69 @@ pub(crate) struct Plan {
 
 pub(crate) struct PlannedChannel {
     pub name: String,
+    pub keys: Keys,
     pub dir: PathBuf,
     pub channel: Channel,
-    pub sinks: Vec<(String, Box<dyn Sink>)>,
+    pub sinks: Vec<PlannedSink>,
 }
 
 pub(crate) struct PlannedSource {
     pub name: String,
+    pub keys: Keys,
     pub source: Box<dyn Source>,
-    /// Indexes into the plan's channels.
-    pub channels: Vec<usize>,
+    pub channels: Vec<String>,
 }
 
-/// The flow, a component on each line.
+pub(crate) struct PlannedSink {
+    pub name: String,
+    pub keys: Keys,
+    pub sink: Box<dyn Sink>,
+    pub channel: String,
+}
+
+impl Plan {
+    pub(crate) fn heading(&self) -> String {
+        Printable(format_args!("agent {}, time zone {}", self.agent, self.zone)).to_string()
+    }
+
+    pub(crate) fn sources_of<'a>(&'a self, channel: &'a String) -> impl Iterator<Item = &'a PlannedSource> {
+        self.sources.iter().filter(move |source| source.channels.contains(channel))
+    }
+}
+
+/// A picture of the flow, and then a line for each component.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut line = |text: fmt::Arguments<'_>| writeln!(f, "{}", Printable(text));
-        line(format_args!("agent {}, time zone {}", self.agent, self.zone))?;
-        for PlannedSource { name, source, channels } in &self.sources {
-            let channels: Vec<_> = channels.iter().map(|index| self.channels[*index].name.as_str()).collect();
-            line(format_args!("source {name}: {} -> {}", source.origin(), channels.join(" ")))?;
-        }
-        for PlannedChannel { name, dir, sinks, .. } in &self.channels {
-            line(format_args!("channel {name}: log in {}", dir.display()))?;
-            for (sink_name, sink) in sinks {
-                line(format_args!("sink {sink_name}: {name} -> {}", sink.destination()))?;
-            }
+        writeln!(f, "{}\n\n{}", self.heading(), picture::draw(self))?;
+        self.sources.iter().try_for_each(|source| writeln!(f, "{source}"))?;
+        for channel in &self.channels {
+            writeln!(f, "{channel}")?;
+            channel.sinks.iter().try_for_each(|sink| writeln!(f, "{sink}"))?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for PlannedSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(format_args!(
+            "source {}: {} -> {}",
+            self.name,
+            self.source.origin(),
+            self.channels.join(" ")
+        ))
+        .fmt(f)
+    }
+}
+
+impl fmt::Display for PlannedChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(format_args!("channel {}: log in {}", self.name, self.dir.display())).fmt(f)
+    }
+}
+
+impl fmt::Display for PlannedSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Printable(format_args!("sink {}: {} -> {}", self.name, self.channel, self.sink.destination())).fmt(f)
     }
 }

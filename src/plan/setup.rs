@@ -1,33 +1,30 @@
-//! The configuration as it was loaded, and the facts of the process that it is to run in.
+//! The configuration as it was loaded.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flumen_component::{Environment, MAX_PROBLEMS, Problem, Severity, Value, Zone, nearest};
+use flumen_component::{Environment, MAX_PROBLEMS, Problem, Severity, Zone, nearest};
 use flumen_host::disk::OsDisk;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::builder::Builder;
-use super::{Invalid, Plan};
+use super::process::absolute;
+use super::{Invalid, Plan, Process};
 use crate::channel::Channel;
-use crate::cli::{AgentOptions, SystemProperties};
+use crate::cli::AgentOptions;
 use crate::config::{self, Entries, Lookups};
 
 /// Room for a few thousand components.
 const MAX_KEYS: usize = 50_000;
 
-/// Descriptors for the standard streams, signals and listings, and for each log and its readers.
-const FIXED_DESCRIPTORS: usize = 12;
-const DESCRIPTORS_PER_COMPONENT: usize = 4;
-
 #[derive(Clone)]
 pub(crate) struct Setup {
-    pub(super) agent: String,
+    pub agent: String,
     pub(super) entries: Entries,
     pub environment: Environment,
     /// What loading found. Building adds to it.
@@ -37,14 +34,10 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn load(
-        options: AgentOptions,
-        conf_dir: Option<PathBuf>,
-        system: &SystemProperties,
-    ) -> Result<Self, Invalid> {
-        let files = if options.conf_uri.is_empty() { options.conf_file } else { options.conf_uri };
+    pub(crate) fn load(options: &AgentOptions, process: &Process) -> Result<Self, Invalid> {
+        let files = options.files();
         let (mut all, mut problems) = (Entries::new(), Vec::new());
-        for file in &files {
+        for file in files {
             let bytes = config::read(file)
                 .map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
             config::parse(&bytes, file, &mut all, &mut problems);
@@ -52,7 +45,7 @@ impl Setup {
         if all.len() > MAX_KEYS {
             return Err(Invalid(format!("the configuration has over {MAX_KEYS} keys")));
         }
-        let agent = choose_agent(&all, options.name, &files[0])?;
+        let agent = choose_agent(&all, options.name.clone(), &files[0])?;
 
         // A key of another agent is that agent's concern. One of no agent is most likely a slip.
         let agents = config::agents(&all);
@@ -74,28 +67,18 @@ impl Setup {
             });
         }
 
-        let zone = match system.get("user.timezone").filter(|id| !id.is_empty()) {
-            Some(id) => Zone::parse(id).map_err(|message| Invalid(format!("-Duser.timezone: {message}")))?,
-            None => system_zone()?,
-        };
         let variables = env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let now = Timestamp::now().to_zoned_datetime(zone.0.clone());
+        let now = Timestamp::now().to_zoned_datetime(process.zone()?.0);
         let entries = config::substitute(
             &all,
             &agent,
-            &Lookups { environment: variables.collect(), system: system.clone(), now },
+            &Lookups { environment: variables.collect(), system: process.properties.clone(), now },
             &mut problems,
         );
 
         let components = entries.keys().filter(|key| key.ends_with(".type")).count();
-        let environment = Environment {
-            disk: Arc::new(OsDisk),
-            zone,
-            home: system.get("user.home").map(PathBuf::from),
-            conf_dir: conf_dir.as_deref().map(absolute).transpose()?,
-            max_open_files: share_of_descriptors(components),
-        };
+        let environment = process.environment(components)?;
         let data_dir = options.data_dir.as_deref().map(absolute).transpose()?;
         Ok(Self { agent, entries, environment, problems, data_dir, first_file: absolute(&files[0])? })
     }
@@ -109,15 +92,16 @@ impl Setup {
         Self { agent: "a".into(), entries, environment, problems, data_dir: Some(data_dir), first_file }
     }
 
-    /// Builds the components, and shows each problem, in the order of the file.
-    pub(crate) fn plan(&self, show: impl FnMut(&Problem)) -> Result<Plan, Invalid> {
+    /// Builds the components, and shows each problem of the severity `least` or more, in the order of the file.
+    pub(crate) fn plan(&self, least: Severity, show: impl FnMut(&Problem)) -> Result<Plan, Invalid> {
         let mut problems = self.problems.clone();
         let is_error = |problem: &Problem| problem.severity == Severity::Error;
         // Components would only stumble over what could not be read.
         let plan = (!problems.iter().any(is_error)).then(|| Builder::new(self, &mut problems).build());
 
-        problems.sort_by_key(|problem| !is_error(problem));
+        problems.sort_by_key(|problem| Reverse(problem.severity));
         let errors = problems.iter().filter(|problem| is_error(problem)).count();
+        problems.retain(|problem| problem.severity >= least);
         problems.truncate(MAX_PROBLEMS);
         problems.sort_by(|a, b| a.place.cmp(&b.place));
         problems.iter().for_each(show);
@@ -126,6 +110,11 @@ impl Setup {
             (_, 1) => Err(Invalid("the configuration has 1 error".into())),
             _ => Err(Invalid(format!("the configuration has {errors} errors"))),
         }
+    }
+
+    /// Builds the components of a configuration whose problems are known.
+    pub(crate) fn plan_quietly(&self) -> Result<Plan, Invalid> {
+        self.plan(Severity::Error, |_| {})
     }
 
     pub(super) fn first_file(&self) -> &Path {
@@ -184,26 +173,4 @@ fn choose_agent(all: &Entries, name: Option<String>, file: &Path) -> Result<Stri
         )));
     }
     Ok(agent)
-}
-
-/// `TZ` is read as Java reads it, where `GMT+8` lies east. A host with no zone at all is on UTC.
-fn system_zone() -> Result<Zone, Invalid> {
-    match (env::var("TZ").ok().filter(|id| !id.is_empty()), TimeZone::try_system()) {
-        (Some(id), system) => Zone::parse(&id)
-            .or_else(|message| system.map(Zone).map_err(|_| Invalid(format!("TZ: {message}")))),
-        (None, system) => Ok(Zone(system.unwrap_or(TimeZone::UTC))),
-    }
-}
-
-fn absolute(path: &Path) -> Result<PathBuf, Invalid> {
-    PathBuf::parse(&path.to_string_lossy()).map_err(Invalid)
-}
-
-/// Raises the limit on open files as the JVM does, and divides it.
-fn share_of_descriptors(components: usize) -> usize {
-    let hard = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    (limit.saturating_sub(FIXED_DESCRIPTORS + DESCRIPTORS_PER_COMPONENT * components) / components.max(1))
-        .max(4)
 }

@@ -4,25 +4,18 @@ use std::io;
 
 use anyhow::{Context, Result};
 use flumen_component::Printable;
+use flumen_export::json;
 use flumen_ingest::Lines;
-use flumen_wal::{Ack, Error, Log};
+use flumen_wal::{Ack, Batch, Error, Log};
 
-use super::Target;
-use crate::agent;
-use crate::plan::Invalid;
+use super::{Format, Target};
 use crate::progress::Progress;
 use crate::words::{count, print};
 
-pub(crate) fn append(targets: Vec<Target>) -> Result<()> {
-    let Ok([target]) = <[_; 1]>::try_from(targets) else {
-        return Err(Invalid("the agent has several channels; choose one with --channel".into()).into());
-    };
-    target.require_owner()?;
-    let log = Log::open(&target.dir, target.options.clone()).map_err(|error| target.explain(error))?;
-    let dir = Printable(target.dir.display());
-    agent::report_recovery(&dir.to_string(), &log);
+pub(crate) fn append(target: &Target, format: Format) -> Result<()> {
+    let (log, dir) = (target.open()?, Printable(target.dir.display()));
     let start = log.offsets().end;
-    let copied = copy(&log).and_then(|last| Ok(last.map(Ack::wait).transpose()?));
+    let copied = copy(&log, format).and_then(|last| Ok(last.map(Ack::wait).transpose()?));
     // What was submitted before a failure is made durable too, so that the count says where to go on.
     let _ = log.flush();
     let end = log.offsets().end;
@@ -34,11 +27,29 @@ pub(crate) fn append(targets: Vec<Target>) -> Result<()> {
     Ok(())
 }
 
+enum Input {
+    Text(Lines<io::Stdin>),
+    Json(json::Reader<io::Stdin>),
+}
+
+impl Input {
+    fn next_batch(&mut self) -> Result<Option<Batch<'_>>> {
+        match self {
+            Self::Text(lines) => Ok(lines.next_batch()?),
+            Self::Json(lines) => lines.next_batch(),
+        }
+    }
+}
+
 /// Returns the last acknowledgement, which stands for all.
-fn copy(log: &Log) -> Result<Option<Ack>> {
-    let (mut lines, mut last, mut events) = (Lines::new(io::stdin().lock()), None, 0);
+fn copy(log: &Log, format: Format) -> Result<Option<Ack>> {
+    let mut input = match format {
+        Format::Text => Input::Text(Lines::new(io::stdin())),
+        Format::Json => Input::Json(json::Reader::new(io::stdin())),
+    };
+    let (mut last, mut events) = (None, 0);
     let mut progress = Progress::new(!io::IsTerminal::is_terminal(&io::stdin()));
-    while let Some(batch) = lines.next_batch().context("cannot read standard input")? {
+    while let Some(batch) = input.next_batch().context("cannot read standard input")? {
         let mut submitted = log.submit(&batch, &[]);
         // Nothing delivers from this log, so only compression can make room in it.
         if matches!(submitted, Err(Error::Full)) {

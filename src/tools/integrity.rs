@@ -1,15 +1,14 @@
 //! `flumen verify` and `flumen repair`.
 
-use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use flumen_component::Printable;
 use flumen_wal::Report;
 
-use super::Target;
+use super::{Target, for_each};
 use crate::progress::Progress;
-use crate::words::{count, print};
+use crate::words::{self, count, say};
 
 pub(crate) fn verify(targets: Vec<Target>) -> Result<()> {
     for_each(targets, |target| {
@@ -49,13 +48,6 @@ pub(crate) fn repair(targets: Vec<Target>, is_dry_run: bool) -> Result<()> {
     })
 }
 
-/// Each log gets its turn, whichever others fail.
-fn for_each(targets: Vec<Target>, work: impl Fn(&Target) -> Result<()>) -> Result<()> {
-    let failures: Vec<_> =
-        targets.iter().filter_map(|target| work(target).err()).map(|error| format!("{error:#}")).collect();
-    if failures.is_empty() { Ok(()) } else { bail!(failures.join(". ")) }
-}
-
 fn check(target: &Target) -> Result<Report> {
     let report = flumen_wal::verify(&target.dir, target.options.disk.clone(), progress(&target.dir));
     report.map_err(|error| target.explain(error))
@@ -66,10 +58,6 @@ fn progress(dir: &Path) -> impl FnMut(u64, u64) {
     move |done, all| {
         progress.show(format_args!("checking {}: segment {} of {all}", Printable(dir.display()), done + 1))
     }
-}
-
-fn say(line: impl Display) -> Result<()> {
-    print(format_args!("{}\n", Printable(line)))
 }
 
 fn describe(
@@ -91,11 +79,7 @@ fn describe(
         ))?;
     }
     let lost: u64 = damage.iter().map(|damage| damage.offsets.end - damage.offsets.start).sum();
-    let events = if offsets.is_empty() {
-        "no events".into()
-    } else {
-        format!("offsets {} to {}", offsets.start, offsets.end - 1)
-    };
+    let events = words::offsets(offsets);
     let verdict = match damage.len() as u64 {
         0 => "no damage".into(),
         places => format!("damage in {}, {} lost", count(places, "place"), count(lost, "event")),

@@ -1,11 +1,13 @@
 //! Against Hadoop's own daemons, with Hadoop's own client reading the results back.
 
 use std::fs;
+use std::time::Duration;
 
-use crate::docs::{readme_example, sample_log};
+use crate::docs::{REPOSITORY, readme_example, sample_log};
 use crate::rolling::enqueue_interleaved;
+use crate::support::events::{FOR_EVER, append_hours, hours_of};
 use crate::support::hadoop::{Cluster, dfs};
-use crate::support::lines::{assert_exact, kill_fifty_times, lines};
+use crate::support::lines::{assert_exact, assert_once, kill_fifty_times, lines, while_rotating};
 use crate::support::{Finished, Site, TAIL, TO_FILES, assert_tidy, wait_until};
 
 /// A site whose sink writes to `/out` and then `folder`, on a cluster of its own.
@@ -126,4 +128,45 @@ fn a_path_without_a_scheme_is_on_the_default_file_system_and_any_header_makes_a_
     Finished::of(site.agent().args(["--drain", "-c", "."]))
         .assert_says(0, &["delivered 7 events into 7 files"]);
     assert_exact(&fetch(&cluster, &site), &(0..7).map(|file| lines(file, 0..1)).collect::<String>());
+}
+
+/// The commands are those of the guide.
+#[test]
+#[ignore = "needs Java and Maven"]
+fn one_export_restores_a_day_that_was_deleted_whole_or_in_part_while_the_agent_goes_on() {
+    let guide = fs::read_to_string(format!("{REPOSITORY}/docs/restoring.md")).unwrap();
+    let keys = format!("sinks.k.hdfs.rollCount = 4000\n{FOR_EVER}");
+    let (cluster, site) = site_on_hdfs(&["--datanodes", "1"], "/%Y-%m-%d/%H", &keys);
+    let commands = guide.lines().filter_map(|line| line.strip_prefix("$ flumen "));
+    let commands = commands
+        .map(|line| line.replace("2027-01-0", "2020-03-0").replace("k1", "k").replace(" -f agent.conf", ""));
+    let [dry_run, restore, ..] = &commands.filter(|line| line.starts_with("export")).collect::<Vec<_>>()[..]
+    else {
+        panic!()
+    };
+    let (day, old) = (
+        format!("{}/out/2020-03-02", cluster.url),
+        append_hours(&site, 22..27, 10_000) + &append_hours(&site, 47..49, 10_000),
+    );
+    let agent = site.start_with_backlog(0);
+
+    let new = while_rotating(&site, Duration::from_millis(200), || {
+        let listing = dfs(&["-ls", "-C", &format!("{day}/00"), &format!("{day}/01")]);
+        let some_files: Vec<_> = listing.lines().step_by(2).collect();
+        for (doomed, missing) in
+            [([&some_files[..], &[&format!("{day}/23")]].concat(), 20_000), (vec![&day[..]], 40_000)]
+        {
+            dfs(&[&["-rm", "-r"], &doomed[..]].concat());
+            site.run(dry_run).assert_says(0, &[&format!("would export {missing} events")]);
+            site.run(restore).assert_says(0, &[&format!("exported {missing} events")]);
+            site.run(restore).assert_says(0, &["exported 0 events", "40000 there already"]);
+            assert_once(
+                &dfs(&["-cat", &format!("{day}/*/FlumeData*")]),
+                &(hours_of(24..27, 10_000) + &hours_of(47..48, 10_000)),
+            );
+        }
+    });
+    assert!(!agent.stop().contains("stalled"));
+    site.drain();
+    assert_once(&fetch(&cluster, &site), &(old + &new));
 }

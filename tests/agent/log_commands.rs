@@ -143,6 +143,6 @@ fn what_is_no_log_is_named_and_left_alone() {
         run(&site, &[command, "-f", "agent.conf", "--channel", "e"])
             .assert_says(2, &["no channel e, only c, d"]);
     }
-    run(&site, &["append", "-f", "agent.conf"]).assert_says(2, &["choose one with --channel"]);
+    run(&site, &["append", "-f", "agent.conf"]).assert_says(2, &["c, d; choose one with --channel"]);
     assert_eq!(files_in(&site.path("")), [site.path("agent.conf")]);
 }

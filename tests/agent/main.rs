@@ -4,19 +4,27 @@
 mod support;
 
 mod channels;
+mod check;
 mod command_line;
 mod configuration;
 mod crash_test;
+mod cursor;
+mod dead_letters;
 mod docs;
+mod export;
 mod file_roll;
 mod hdfs;
 mod kills;
 mod log_commands;
 mod look_alikes;
 mod loop_device;
+mod monitoring;
 mod netcat;
 mod positions;
+mod reload;
+mod replay;
 mod rolling;
 mod rotation;
 mod scenarios;
+mod status;
 mod tailing;

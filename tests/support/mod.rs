@@ -1,5 +1,6 @@
 //! Runs the real binary in a scratch folder, and audits what it delivers.
 
+pub mod events;
 pub mod hadoop;
 pub mod lines;
 pub mod volume;
@@ -157,6 +158,36 @@ impl Site {
         self.flumen(&["agent", "-f", "agent.conf", "--data-dir", "data"])
     }
 
+    /// A command on the agent's logs. Its words are split at blanks.
+    pub fn tool(&self, words: &str) -> Command {
+        let mut command = self.flumen(&words.split(' ').collect::<Vec<_>>());
+        command.args(["-f", "agent.conf", "--data-dir", "data"]);
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Finished {
+        Finished::of(&mut self.tool(words))
+    }
+
+    /// The same with `input` on standard input.
+    pub fn run_on(&self, words: &str, input: impl AsRef<[u8]>) -> Finished {
+        fs::write(self.path("input"), input).unwrap();
+        Finished::of(self.tool(words).stdin(File::open(self.path("input")).unwrap()))
+    }
+
+    /// The standard output of a command that must succeed.
+    #[track_caller]
+    pub fn print(&self, words: &str) -> String {
+        let finished = self.run(words);
+        finished.assert_says(0, &[]);
+        finished.stdout
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.print("status --json")).unwrap()
+    }
+
     pub fn start(&self) -> Agent {
         self.spawn(&mut self.agent())
     }
@@ -227,8 +258,13 @@ pub fn is_in_use(path: &Path) -> bool {
     path.file_name().unwrap().as_encoded_bytes().starts_with(b".")
 }
 
+/// Whether it is an export's record.
+pub fn is_record(path: &Path) -> bool {
+    path.file_name().unwrap().as_encoded_bytes().starts_with(b"_")
+}
+
 pub fn final_files(dir: &Path) -> Vec<PathBuf> {
-    files_in(dir).into_iter().filter(|path| !is_in_use(path)).collect()
+    files_in(dir).into_iter().filter(|path| !is_in_use(path) && !is_record(path)).collect()
 }
 
 pub fn output_in(dir: &Path) -> String {
@@ -290,6 +326,14 @@ impl Agent {
     pub fn port(&self) -> u16 {
         self.wait_for_log("INFO sink ");
         self.log().split_once("tcp 127.0.0.1:").unwrap().1.split(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// Sends SIGHUP, and returns what it logs until it has reloaded or refused to.
+    pub fn reload(&self) -> String {
+        let before = self.log().len();
+        self.signal(Signal::HUP);
+        wait_until("it has reloaded", || self.log()[before..].contains("reloaded"));
+        self.log().split_off(before)
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -9,13 +9,12 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use flumen_component::Retry;
 use flumen_host::Instant;
-use flumen_wal::{Change, Events, OffsetSet};
+use flumen_wal::{Events, OffsetSet};
 
-use super::Destination;
 use super::closer::Ended;
 use super::commit::{self, Attempt, Intent};
 use super::policy::Size;
-use crate::Channel;
+use super::{Destination, Ledger, Naming};
 use crate::store::{Upload, concerns_one_path, split};
 
 pub(super) struct Bucket {
@@ -36,6 +35,8 @@ pub(super) struct Bucket {
     /// In-use files that are void, and not yet removed.
     pub strays: Vec<String>,
     pub retry: Retry,
+    /// Why its path can never be written. Its events then wait for when a file would have ended.
+    pub refusal: Option<String>,
 }
 
 struct OpenFile {
@@ -49,7 +50,8 @@ impl Bucket {
     /// `stem` is the folder, a slash and the file prefix.
     pub(super) fn new(stem: &str, destination: &Destination) -> Self {
         let (naming, (folder, prefix)) = (&destination.naming, split(stem));
-        let final_tail = format!("{:09}{}", flumen_host::random() % 1_000_000_000, naming.suffix);
+        let tag = naming.tag.unwrap_or_else(|| flumen_host::random() % Naming::TAGS);
+        let final_tail = format!("{tag:09}{}", naming.suffix);
         let attempt = Attempt {
             root: destination.root.clone(),
             head: format!("{}/{}{prefix}.", folder.trim_end_matches('/'), naming.in_use_prefix),
@@ -69,6 +71,7 @@ impl Bucket {
             end_offset: 0,
             strays: Vec::new(),
             retry: Retry::default(),
+            refusal: None,
         }
     }
 
@@ -99,26 +102,34 @@ impl Bucket {
         self.file.as_ref().map_or(&self.waiting, |file| &file.intent.offsets).first()
     }
 
-    /// The change that must be durable before its first file is opened, if it has not been made.
-    pub(super) fn announcement(&mut self) -> Option<Change> {
-        (!std::mem::replace(&mut self.is_attempt_stored, true))
-            .then(|| Change::put(self.attempt.key(), &self.attempt))
+    /// What must be durable before its first file is opened, if it is not yet.
+    pub(super) fn announcement(&mut self) -> Option<&Attempt> {
+        (!std::mem::replace(&mut self.is_attempt_stored, true)).then_some(&self.attempt)
     }
 
-    /// The change that ends it, once it has no events and no strays.
-    pub(super) fn farewell(&self) -> Option<Change> {
-        self.is_attempt_stored.then(|| Change::Delete(self.attempt.key()))
+    /// What can be forgotten, once it has no events and no strays.
+    pub(super) fn farewell(self) -> Option<Attempt> {
+        self.is_attempt_stored.then_some(self.attempt)
+    }
+
+    /// Hands the events of a bucket that is refused for good to the ledger, or rests if that is full.
+    pub(super) fn give_up(&mut self, ledger: &mut dyn Ledger) -> Result<()> {
+        match ledger.refuse(&mut self.waiting, self.refusal.as_deref().unwrap_or_default()) {
+            Err(error) if concerns_one_path(&error) => self.retry.failed_quietly(error),
+            refused => refused?,
+        }
+        Ok(())
     }
 
     pub(super) fn open(
         &mut self,
         stem: &str,
         destination: &Destination,
-        channel: &Channel<'_>,
+        ledger: &mut dyn Ledger,
     ) -> Result<()> {
         self.remove_strays(destination)?;
-        if let Some(announcement) = self.announcement() {
-            channel.record_durably(&[announcement])?;
+        if let Some(attempt) = self.announcement() {
+            ledger.announce(&[attempt])?;
         }
         let now = flumen_host::since_epoch().as_micros();
         self.last_stamp = now.max(self.last_stamp + 1);
@@ -128,6 +139,7 @@ impl Bucket {
             in_use: format!("{head}{stamp}{tail}"),
             target: format!("{stem}.{stamp}{}", self.final_tail),
             offsets: OffsetSet::default(),
+            is_untried: true,
         };
         match destination
             .store
@@ -135,7 +147,8 @@ impl Bucket {
             .with_context(|| format!("cannot create {root}{}", intent.in_use))
         {
             Ok(upload) => {
-                self.file = Some(OpenFile { upload, intent, size: Size::default(), is_flushed: true })
+                ledger.meter().opened_files.add(1);
+                self.file = Some(OpenFile { upload, intent, size: Size::default(), is_flushed: true });
             }
             Err(error) => {
                 // A refusal made nothing. After anything else, the file may be there.

@@ -66,6 +66,18 @@ pub(crate) struct Intent {
     pub in_use: String,
     pub target: String,
     pub offsets: OffsetSet,
+    /// No rename of it has been begun, in this run or another. So nobody has seen its final name.
+    #[serde(skip)]
+    pub is_untried: bool,
+}
+
+/// How a rename came out.
+enum Fate {
+    Renamed,
+    /// The file was never under its final name, and is gone.
+    Void(&'static str),
+    /// The file is gone. A reader may have taken it from its final name, or a cleaner removed it before.
+    Unconfirmed,
 }
 
 impl Intent {
@@ -75,27 +87,41 @@ impl Intent {
         format!("{}{}{}", Self::PREFIX, self.root, self.in_use)
     }
 
-    /// Renames the file, or finds that this was done. `false` if it is to be written again.
-    fn carry_out(&self, store: &dyn Store) -> Result<bool> {
-        let Self { root, in_use, target, .. } = self;
-        let Err(error) = store.rename(in_use, target) else { return Ok(true) };
+    /// Renames the file, or finds that this was done.
+    fn carry_out(&mut self, store: &dyn Store) -> Result<Fate> {
+        let was_untried = std::mem::take(&mut self.is_untried);
+        let Self { root, in_use, target, .. } = &*self;
+        let Err(error) = store.rename(in_use, target) else { return Ok(Fate::Renamed) };
         let context = || format!("cannot rename {root}{in_use}");
         // The reply may have been lost, or an earlier run may have got this far. Looking settles it.
-        let cause = match (store.exists(in_use).with_context(context)?, error.kind()) {
+        Ok(match (store.exists(in_use).with_context(context)?, error.kind()) {
             (true, ErrorKind::AlreadyExists) => {
                 remove(root, store, split(in_use).0, std::slice::from_ref(in_use))?;
-                "another file has taken its name"
+                Fate::Void("another file has taken its name")
             }
             (true, _) => return Err(error).with_context(context),
-            (false, _) if store.exists(target).with_context(context)? => return Ok(true),
-            (false, _) => "another program has moved or removed it; if that delivered it, they are repeated",
-        };
-        let events = self.offsets.len();
-        tracing::warn!(
-            "{}",
-            Printable(format_args!("the {events} events of {root}{target} are written again: {cause}"))
+            (false, _) if store.exists(target).with_context(context)? => Fate::Renamed,
+            (false, ErrorKind::NotFound) if was_untried => {
+                Fate::Void("another program has removed it while it was in use")
+            }
+            (false, _) => Fate::Unconfirmed,
+        })
+    }
+
+    /// Makes dead letters of its events: to write them again could repeat them, and to forget them could lose them.
+    fn bury(&mut self, channel: &mut Channel<'_>) -> Result<()> {
+        let reason = format!(
+            "unconfirmed: {}{} is gone, and may have been taken by a reader or removed before",
+            self.root, self.target
         );
-        Ok(false)
+        while !self.offsets.is_empty() {
+            let intent = self.clone();
+            channel.bury(&mut self.offsets, &reason, |left| match left.is_empty() {
+                true => vec![Change::Delete(intent.key())],
+                false => vec![Change::put(intent.key(), &Self { offsets: left.clone(), ..intent })],
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -109,16 +135,33 @@ pub(super) fn intend(files: &[Intent], channel: &mut Channel<'_>) -> Result<()> 
 /// Steps 4 and 5. Intents that could not be carried out stay in the list, and the error says why.
 pub(crate) fn publish(intents: &mut Vec<Intent>, store: &dyn Store, channel: &mut Channel<'_>) -> Result<()> {
     let (mut renamed, mut voided, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
-    for intent in std::mem::take(intents) {
-        let is_store_down = outcome.as_ref().is_err_and(|error| !concerns_one_path(error));
-        match (!is_store_down).then(|| intent.carry_out(store)) {
-            Some(Ok(true)) => renamed.push(intent),
-            Some(Ok(false)) => voided.push(intent),
-            Some(Err(error)) => {
+    for mut intent in std::mem::take(intents) {
+        if outcome.as_ref().is_err_and(|error| !concerns_one_path(error)) {
+            intents.push(intent);
+            continue;
+        }
+        let fate = intent.carry_out(store).and_then(|fate| match fate {
+            Fate::Unconfirmed => intent.bury(channel).map(|()| fate),
+            fate => Ok(fate),
+        });
+        match fate {
+            Ok(Fate::Renamed) => renamed.push(intent),
+            Ok(Fate::Void(cause)) => {
+                let Intent { root, target, offsets, .. } = &intent;
+                let events = offsets.len();
+                tracing::warn!(
+                    "{}",
+                    Printable(format_args!(
+                        "the {events} events of {root}{target} are written again: {cause}"
+                    ))
+                );
+                voided.push(intent);
+            }
+            Ok(Fate::Unconfirmed) => {}
+            Err(error) => {
                 outcome = Err(error);
                 intents.push(intent);
             }
-            None => intents.push(intent),
         }
     }
     if let Err(error) = sync_folders(&renamed, store, "final-name") {
@@ -126,18 +169,15 @@ pub(crate) fn publish(intents: &mut Vec<Intent>, store: &dyn Store, channel: &mu
         outcome = Err(error);
     }
 
-    let mut delivered = OffsetSet::default();
-    renamed.iter().for_each(|intent| delivered.merge(&intent.offsets));
-    channel.tally.files += renamed.len() as u64;
-    channel.deliver(
-        delivered,
-        renamed.iter().chain(&voided).map(|intent| Change::Delete(intent.key())).collect(),
-    )?;
+    channel.meter.closed_files.add(renamed.len() as u64);
+    let changes = renamed.iter().chain(&voided).map(|intent| Change::Delete(intent.key())).collect();
+    let files = renamed.into_iter().map(|file| (Some(format!("{}{}", file.root, file.target)), file.offsets));
+    channel.deliver_into(files, changes)?;
     voided.iter().for_each(|intent| channel.give_back(&intent.offsets));
     outcome
 }
 
-pub(super) fn sync_folders<'a>(
+pub(crate) fn sync_folders<'a>(
     files: impl IntoIterator<Item = &'a Intent>,
     store: &dyn Store,
     purpose: Purpose,

@@ -4,32 +4,36 @@
 //! from the log when they are due. So the number of buckets costs neither buffers nor sockets, and
 //! does not make files smaller. A bucket whose folder is refused waits in the same way, alone.
 
+mod blueprint;
 mod bucket;
 mod closer;
 mod commit;
+mod ledger;
 mod policy;
 mod pool;
+mod sink;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use flumen_component::Retry;
 use flumen_host::Instant;
-use flumen_wal::{Change, Events};
+use flumen_wal::Events;
 
-use crate::format::Format;
-use crate::store::{Root, Store, concerns_one_path};
-use crate::template::Router;
-use crate::{Channel, Pace, Sink};
+use crate::Pace;
+pub use blueprint::Blueprint;
+pub(crate) use blueprint::Destination;
 use bucket::Bucket;
 use closer::Ended;
-pub(crate) use commit::{Attempt, Intent, publish};
+pub(crate) use commit::{Attempt, Intent, publish, sync_folders};
+pub(crate) use ledger::Ledger;
 use policy::Size;
 pub(crate) use policy::{Naming, Roll};
+pub(crate) use pool::OnRefusal;
 use pool::{Demand, Pool};
+pub(crate) use sink::RollingSink;
 
 /// While events keep coming, the buckets are looked over this often. Files that have ended by then
 /// share one commit.
@@ -45,20 +49,8 @@ const FLUSH_AFTER: Duration = Duration::from_millis(250);
 /// half of it they roll; at all of it, which takes folders that are refused, the sink takes no more.
 const MAX_RUNS: usize = 4 << 20;
 
-/// Where files go, and what they are like.
-pub(crate) struct Destination {
-    pub root: Root,
-    pub store: Arc<dyn Store>,
-    pub naming: Naming,
-    pub roll: Roll,
-    pub format: Format,
-}
-
 pub(crate) struct RollingWriter {
-    description: String,
-    router: Router,
     buckets: BTreeMap<String, Bucket>,
-    /// Beyond this many buckets with events, the least recently used ones roll.
     max_buckets: usize,
     pool: Pool,
     /// Closed, and void should the commit fail.
@@ -67,33 +59,84 @@ pub(crate) struct RollingWriter {
     intents: Vec<Intent>,
     rename_retry: Retry,
     review_at: Instant,
+    turn_began: Instant,
     runs: usize,
+    /// What is wrong with a folder that is being waited for.
+    trouble: Option<String>,
 }
 
 impl RollingWriter {
-    pub(crate) fn new(
-        description: String,
-        router: Router,
-        destination: Destination,
-        max_buckets: usize,
-        max_open_files: usize,
-    ) -> Self {
+    pub(crate) fn new(blueprint: &Blueprint, on_refusal: OnRefusal) -> Self {
         Self {
-            description,
-            router,
             buckets: BTreeMap::new(),
-            max_buckets,
-            pool: Pool::new(destination, max_open_files, max_buckets),
+            max_buckets: blueprint.max_buckets,
+            pool: Pool::new(blueprint, on_refusal),
             uncommitted: Vec::new(),
             intents: Vec::new(),
             rename_retry: Retry::default(),
             review_at: Instant::now(),
+            turn_began: Instant::now(),
             runs: 0,
+            trouble: None,
         }
     }
 
+    /// Comes before the writes of each batch.
+    pub(crate) fn begin_turn(&mut self) {
+        self.turn_began = Instant::now();
+        self.pool.begin_turn();
+    }
+
+    /// Takes events for the bucket of `stem`, which is its folder, a slash and its file prefix.
+    pub(crate) fn write(&mut self, stem: &str, events: Events<'_>, ledger: &mut dyn Ledger) -> Result<()> {
+        let bucket = match self.buckets.get_mut(stem) {
+            Some(bucket) => bucket,
+            None => self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination)),
+        };
+        bucket.note_arrival(events.offsets(), self.turn_began);
+        let unwritten = self.pool.stream(stem, bucket, events, ledger)?;
+        if !unwritten.is_empty() {
+            bucket.waiting.insert(unwritten.offsets());
+            bucket.waiting_size += Size::of(unwritten);
+        }
+        Ok(())
+    }
+
+    /// Does what is due, and returns when more will be.
+    pub(crate) fn tend(&mut self, pace: Pace, ledger: &mut dyn Ledger) -> Result<Option<Instant>> {
+        if pace == Pace::Busy && Instant::now() < self.review_at {
+            return Ok(None);
+        }
+        self.roll(pace, ledger)?;
+        self.commit(pace, ledger)?;
+        let due = self.tidy(ledger)?;
+        ledger.meter().write_failures.add(mem::take(&mut self.pool.refusals));
+        self.review_at = Instant::now() + REVIEW_PERIOD;
+        Ok(if mem::take(&mut self.pool.is_behind) { Some(Instant::now()) } else { due })
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.runs < MAX_RUNS
+    }
+
+    /// Whether any event is in no file yet, or in one that has not ended.
+    pub(crate) fn holds_events(&self) -> bool {
+        self.buckets.values().any(Bucket::holds_events)
+    }
+
+    /// Voids every file that is not committed, and forgets its events.
+    fn abandon(&mut self) {
+        let _ = self.collect(true);
+        for Ended { stem, intent, size } in self.uncommitted.drain(..) {
+            self.buckets.get_mut(&stem).expect("a bucket outlives its files").take_back(intent, size);
+        }
+        self.buckets.values_mut().for_each(Bucket::abandon);
+        self.pool.abandon();
+        (self.runs, self.review_at) = (0, Instant::now());
+    }
+
     /// Ends the files that are due, and writes those of the waiting buckets.
-    fn roll(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<()> {
+    fn roll(&mut self, pace: Pace, ledger: &mut dyn Ledger) -> Result<()> {
         let (now, roll) = (Instant::now(), self.pool.destination.roll);
         let healthy = self.buckets.values().filter(|bucket| !bucket.retry.is_failing());
         let is_scattered = healthy.map(Bucket::runs).sum::<usize>() > MAX_RUNS / 2;
@@ -112,15 +155,18 @@ impl RollingWriter {
             if !bucket.is_open() {
                 let is_wanted = is_due || bucket.retry.is_failing() || roll.is_full(bucket.waiting_size);
                 if is_wanted && pace != Pace::Stop && bucket.retry.resting_until().is_none() {
-                    behind.push(Demand { stem, bucket, is_due });
+                    match bucket.refusal {
+                        Some(_) => bucket.give_up(ledger)?,
+                        None => behind.push(Demand { stem, bucket, is_due }),
+                    }
                 }
             } else if is_due {
                 self.pool.finish(stem, bucket);
             } else if bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER {
-                self.pool.flush(stem, bucket)?;
+                self.pool.flush(bucket)?;
             }
         }
-        self.pool.catch_up(behind, channel)
+        self.pool.catch_up(behind, ledger)
     }
 
     /// Takes in the files that have been closed. Those that could not be go back to their buckets.
@@ -129,7 +175,7 @@ impl RollingWriter {
         let mut outcome = Ok(());
         for file in &synced {
             let bucket = self.buckets.get_mut(&file.stem).expect("a bucket outlives its files");
-            bucket.retry.succeeded(format_args!("{}{}", file.intent.root, file.stem));
+            bucket.retry = Retry::default();
         }
         for (file, error) in failed {
             let bucket = self.buckets.get_mut(&file.stem).expect("a bucket outlives its files");
@@ -139,38 +185,44 @@ impl RollingWriter {
         outcome
     }
 
-    fn commit(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<()> {
+    fn commit(&mut self, pace: Pace, ledger: &mut dyn Ledger) -> Result<()> {
         self.collect(pace == Pace::Stop)?;
         let store = &*self.pool.destination.store;
-        if !self.uncommitted.is_empty() {
+        if !self.uncommitted.is_empty() && (pace == Pace::Stop || ledger.is_ready()) {
             commit::sync_folders(self.uncommitted.iter().map(|file| &file.intent), store, "in-use-name")?;
             // No longer void after a failure: an intent that the log refuses may be durable all the same.
             let files: Vec<_> = self.uncommitted.drain(..).map(|file| file.intent).collect();
-            commit::intend(&files, channel)?;
+            ledger.intend(&files, store)?;
             self.intents.extend(files);
         } else if self.intents.is_empty() || self.rename_retry.resting_until().is_some() {
             return Ok(());
         }
-        match publish(&mut self.intents, store, channel) {
-            Ok(()) => self.rename_retry.succeeded(&self.description),
-            Err(error) if concerns_one_path(&error) => self.rename_retry.failed(&self.description, error),
+        match ledger.publish(&mut self.intents, store) {
+            Ok(()) => self.rename_retry = Retry::default(),
+            Err(error) if self.pool.waits_for(&error) => self.rename_retry.failed_quietly(error),
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
     /// Forgets the buckets that have nothing left, and returns when another will be due.
-    fn tidy(&mut self, channel: &Channel<'_>) -> Result<Option<Instant>> {
-        for (stem, bucket) in &mut self.buckets {
+    fn tidy(&mut self, ledger: &mut dyn Ledger) -> Result<Option<Instant>> {
+        for bucket in self.buckets.values_mut() {
             if bucket.retry.resting_until().is_none() {
-                self.pool.remove_strays(stem, bucket)?;
+                self.pool.remove_strays(bucket)?;
             }
         }
-        let closer = &self.pool.closer;
+        let (closer, busy) =
+            (&self.pool.closer, BTreeSet::from_iter(self.uncommitted.iter().map(|file| &file.stem)));
         let ended = self.buckets.extract_if(.., |stem, bucket| {
-            !bucket.holds_events() && bucket.strays.is_empty() && !closer.is_closing_for(stem)
+            !bucket.holds_events()
+                && bucket.strays.is_empty()
+                && !closer.is_closing_for(stem)
+                && !busy.contains(stem)
         });
-        channel.record(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<Change>>())?;
+        ledger.dismiss(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<_>>())?;
+        let mut retries = self.buckets.values().map(|bucket| &bucket.retry).chain([&self.rename_retry]);
+        self.trouble = retries.find_map(Retry::cause).map(str::to_owned);
         self.runs = self.buckets.values().map(Bucket::runs).sum();
 
         let roll = self.pool.destination.roll;
@@ -185,57 +237,5 @@ impl RollingWriter {
         });
         let closed_at = (!closer.is_idle()).then(|| Instant::now() + CLOSER_POLL);
         Ok(deadlines.chain([self.rename_retry.resting_until(), closed_at]).flatten().min())
-    }
-}
-
-impl Sink for RollingWriter {
-    fn destination(&self) -> String {
-        self.description.clone()
-    }
-
-    fn write(&mut self, mut events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
-        let now = Instant::now();
-        self.pool.begin_turn();
-        while let Some((stem, run)) = self.router.route(events) {
-            events = events.within(run.offsets().end..u64::MAX);
-            let bucket = match self.buckets.get_mut(stem) {
-                Some(bucket) => bucket,
-                None => {
-                    self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination))
-                }
-            };
-            bucket.note_arrival(run.offsets(), now);
-            let unwritten = self.pool.stream(stem, bucket, run, channel)?;
-            if !unwritten.offsets().is_empty() {
-                bucket.waiting.insert(unwritten.offsets());
-                bucket.waiting_size += Size::of(unwritten);
-            }
-        }
-        Ok(())
-    }
-
-    fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
-        if pace == Pace::Busy && Instant::now() < self.review_at {
-            return Ok(None);
-        }
-        self.roll(pace, channel)?;
-        self.commit(pace, channel)?;
-        let due = self.tidy(channel)?;
-        self.review_at = Instant::now() + REVIEW_PERIOD;
-        Ok(if mem::take(&mut self.pool.is_behind) { Some(Instant::now()) } else { due })
-    }
-
-    fn has_room(&self) -> bool {
-        self.runs < MAX_RUNS
-    }
-
-    fn abandon(&mut self) {
-        let _ = self.collect(true);
-        for Ended { stem, intent, size } in self.uncommitted.drain(..) {
-            self.buckets.get_mut(&stem).expect("a bucket outlives its files").take_back(intent, size);
-        }
-        self.buckets.values_mut().for_each(Bucket::abandon);
-        self.pool.abandon();
-        (self.runs, self.review_at) = (0, Instant::now());
     }
 }

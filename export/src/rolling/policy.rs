@@ -15,7 +15,7 @@ pub(super) struct Size {
 
 impl Size {
     pub(super) fn of(events: Events<'_>) -> Self {
-        Self { events: events.offsets().end - events.offsets().start, body_bytes: events.body_bytes() }
+        Self { events: events.len(), body_bytes: events.body_bytes() }
     }
 }
 
@@ -43,6 +43,14 @@ pub(crate) struct Roll {
 }
 
 impl Roll {
+    /// The `hdfs` sink's defaults.
+    pub(crate) const DEFAULT: Self = Self {
+        max_events: u64::MAX,
+        max_body_bytes: 128 << 20,
+        max_age: Some(Duration::from_secs(30)),
+        max_idle: None,
+    };
+
     pub(super) fn is_full(&self, size: Size) -> bool {
         size.events >= self.max_events || size.body_bytes >= self.max_body_bytes
     }
@@ -73,10 +81,31 @@ impl Roll {
 /// Flume's file names: `<in-use prefix><prefix>.<number><suffix><in-use suffix>`.
 ///
 /// The number is the time of opening in microseconds, so it begins with Flume's milliseconds, and
-/// then a random tag. The tag keeps hosts apart, and tells our in-use files from theirs.
+/// then a tag. The tag keeps hosts apart, and tells our in-use files from theirs.
 #[derive(Debug, Clone)]
 pub(crate) struct Naming {
     pub suffix: String,
     pub in_use_prefix: String,
     pub in_use_suffix: String,
+    /// Nine digits. Unset: each bucket draws its own.
+    pub tag: Option<u64>,
+}
+
+impl Naming {
+    pub(crate) const TAGS: u64 = 1_000_000_000;
+
+    /// The `hdfs` sink's defaults.
+    pub(crate) fn with_suffix(suffix: String) -> Self {
+        Self { suffix, in_use_prefix: ".".into(), in_use_suffix: ".tmp".into(), tag: None }
+    }
+
+    /// Whether the number in a name has this naming's own tag.
+    pub(crate) fn has_tag(&self, name: &str) -> bool {
+        let tags = name.split('.').filter_map(|part| part.get(16..25));
+        tags.filter_map(|tag| tag.parse().ok()).any(|tag| Some(tag) == self.tag)
+    }
+
+    pub(crate) fn is_in_use(&self, name: &str) -> bool {
+        name.starts_with(&self.in_use_prefix) && name.ends_with(&self.in_use_suffix)
+    }
 }

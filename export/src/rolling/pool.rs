@@ -8,12 +8,11 @@ use flumen_host::Instant;
 use flumen_wal::{Error, Events};
 use itertools::Itertools;
 
-use super::Destination;
 use super::bucket::Bucket;
 use super::closer::{Closer, Ended};
 use super::policy::Size;
-use crate::Channel;
-use crate::store::concerns_one_path;
+use super::{Blueprint, Destination, Ledger};
+use crate::store::{concerns_one_path, is_refused_for_good};
 
 /// Buckets that stream. As many again can be read back in one pass over the log.
 const MAX_STREAMS: usize = 32;
@@ -24,7 +23,19 @@ const MAX_CLOSING: usize = 16;
 /// No file is begun after a turn has taken this long, so that files get committed and a stop is heard.
 const TURN: Duration = Duration::from_millis(500);
 
+/// What comes of a failure that concerns one folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnRefusal {
+    /// Its bucket waits, and the others go on.
+    Wait,
+    /// The writer fails.
+    Fail,
+}
+
 pub(super) struct Pool {
+    on_refusal: OnRefusal,
+    /// Those failures, since they were last counted.
+    pub refusals: u64,
     pub destination: Destination,
     pub closer: Closer,
     /// Set when a turn ran out of time, and left events for the next.
@@ -44,16 +55,22 @@ pub(super) struct Demand<'a> {
 }
 
 impl Pool {
-    pub(super) fn new(destination: Destination, max_open_files: usize, max_buckets: usize) -> Self {
-        let share = (max_open_files / 3).max(1);
+    pub(super) fn new(blueprint: &Blueprint, on_refusal: OnRefusal) -> Self {
+        let share = (blueprint.max_open_files / 3).max(1);
         Self {
-            destination,
+            on_refusal,
+            refusals: 0,
+            destination: blueprint.destination.clone(),
             closer: Closer::new(share.min(MAX_CLOSING)),
             is_behind: false,
             turn_began: None,
             open: 0,
-            max_streams: share.min(max_buckets).min(MAX_STREAMS),
+            max_streams: share.min(blueprint.max_buckets).min(MAX_STREAMS),
         }
+    }
+
+    pub(super) fn waits_for(&self, error: &anyhow::Error) -> bool {
+        self.on_refusal == OnRefusal::Wait && concerns_one_path(error)
     }
 
     pub(super) fn begin_turn(&mut self) {
@@ -72,10 +89,10 @@ impl Pool {
         stem: &str,
         bucket: &mut Bucket,
         events: Events<'a>,
-        channel: &Channel<'_>,
+        ledger: &mut dyn Ledger,
     ) -> Result<Events<'a>> {
         let may_open = bucket.is_open() || self.open < self.max_streams;
-        self.write(stem, bucket, events, channel, |_, _| may_open)
+        self.write(stem, bucket, events, ledger, |_, _| may_open)
     }
 
     /// Writes events, through as many files as that takes while `may_open` agrees, and returns the
@@ -85,21 +102,22 @@ impl Pool {
         stem: &str,
         bucket: &mut Bucket,
         mut events: Events<'a>,
-        channel: &Channel<'_>,
+        ledger: &mut dyn Ledger,
         may_open: impl Fn(&Bucket, Size) -> bool,
     ) -> Result<Events<'a>> {
         let mut written = Size::default();
-        while !events.offsets().is_empty() && bucket.waiting.is_empty() {
+        while !events.is_empty() && bucket.waiting.is_empty() {
             if !bucket.is_open()
                 && (bucket.retry.resting_until().is_some()
+                    || bucket.refusal.is_some()
                     || !may_open(bucket, written)
                     || self.is_out_of_time())
             {
                 break;
             }
-            let step = self.attempt(stem, bucket, |bucket, destination| {
+            let step = self.attempt(bucket, |bucket, destination| {
                 if !bucket.is_open() {
-                    bucket.open(stem, destination, channel)?;
+                    bucket.open(stem, destination, ledger)?;
                 }
                 bucket.write(events, destination)
             })?;
@@ -129,30 +147,34 @@ impl Pool {
         error: Option<anyhow::Error>,
     ) -> Result<()> {
         bucket.take_back(file.intent, file.size);
-        self.attempt(&file.stem, bucket, |_, _| error.map_or(Ok(()), Err)).map(drop)
+        self.attempt(bucket, |_, _| error.map_or(Ok(()), Err)).map(drop)
     }
 
-    pub(super) fn flush(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
-        self.attempt(stem, bucket, |bucket, _| bucket.flush()).map(drop)
+    pub(super) fn flush(&mut self, bucket: &mut Bucket) -> Result<()> {
+        self.attempt(bucket, |bucket, _| bucket.flush()).map(drop)
     }
 
-    pub(super) fn remove_strays(&mut self, stem: &str, bucket: &mut Bucket) -> Result<()> {
-        self.attempt(stem, bucket, Bucket::remove_strays).map(drop)
+    pub(super) fn remove_strays(&mut self, bucket: &mut Bucket) -> Result<()> {
+        self.attempt(bucket, Bucket::remove_strays).map(drop)
     }
 
     /// Runs a step on a bucket. A failure that concerns its folder alone voids its file, rests the
     /// bucket and gives `None`. Any other failure is the whole sink's.
     fn attempt<T>(
         &mut self,
-        stem: &str,
         bucket: &mut Bucket,
         step: impl FnOnce(&mut Bucket, &Destination) -> Result<T>,
     ) -> Result<Option<T>> {
         self.open -= usize::from(bucket.is_open());
         let outcome = match step(bucket, &self.destination) {
-            Err(error) if concerns_one_path(&error) => {
+            Err(error) if self.waits_for(&error) => {
                 bucket.void();
-                bucket.retry.failed(format_args!("{}{stem}", self.destination.root), error);
+                self.refusals += 1;
+                if is_refused_for_good(&error) {
+                    bucket.refusal = Some(format!("{error:#}"));
+                } else {
+                    bucket.retry.failed_quietly(error);
+                }
                 Ok(None)
             }
             outcome => outcome.map(Some),
@@ -162,23 +184,23 @@ impl Pool {
     }
 
     /// Reads waiting buckets back from the log, oldest first, several in each pass.
-    pub(super) fn catch_up(&mut self, mut demands: Vec<Demand<'_>>, channel: &mut Channel<'_>) -> Result<()> {
+    pub(super) fn catch_up(&mut self, mut demands: Vec<Demand<'_>>, ledger: &mut dyn Ledger) -> Result<()> {
         demands.sort_by_cached_key(|demand| demand.bucket.oldest_offset());
         self.begin_turn();
         for pass in demands.chunks_mut(self.max_streams) {
             if self.turn_began.is_some() && self.is_out_of_time() {
                 break;
             }
-            self.pass(pass, channel)?;
+            self.pass(pass, ledger)?;
         }
         Ok(())
     }
 
-    fn pass(&mut self, demands: &mut [Demand<'_>], channel: &mut Channel<'_>) -> Result<()> {
+    fn pass(&mut self, demands: &mut [Demand<'_>], ledger: &mut dyn Ledger) -> Result<()> {
         let announcements: Vec<_> =
             demands.iter_mut().filter_map(|demand| demand.bucket.announcement()).collect();
         if !announcements.is_empty() {
-            channel.record_durably(&announcements)?;
+            ledger.announce(&announcements)?;
         }
         // A bucket that failed is written out in full, since only that shows whether it works again.
         let free_streams = self.max_streams.saturating_sub(self.open);
@@ -187,7 +209,7 @@ impl Pool {
 
         let sets: Vec<_> = demands.iter_mut().map(|demand| mem::take(&mut demand.bucket.waiting)).collect();
         let runs = sets.iter().enumerate().map(|(index, set)| set.runs().map(move |run| (index, run)));
-        let (mut reader, roll) = (channel.reader(), self.destination.roll);
+        let (mut reader, roll) = (ledger.reader()?, self.destination.roll);
         for (index, run) in runs.kmerge_by(|(_, a), (_, b)| a.start < b.start) {
             let Demand { stem, bucket, is_due } = &mut demands[index];
             let takes_all = *is_due || may_stream(index);
@@ -198,20 +220,20 @@ impl Pool {
                     Ok(events) => events.expect("claimed events are synced"),
                     Err(Error::Damaged(mut damage)) => {
                         damage.offsets.end = damage.offsets.end.min(run.end);
-                        channel.write_off(&damage)?;
+                        ledger.write_off(&damage)?;
                         next = damage.offsets.end;
                         continue;
                     }
                     Err(error) => return Err(error.into()),
                 };
-                let rest = self.write(stem, bucket, events, channel, |bucket, written| {
+                let rest = self.write(stem, bucket, events, ledger, |bucket, written| {
                     let mut left = bucket.waiting_size;
                     left -= written;
                     takes_all || roll.is_full(left)
                 })?;
                 next = rest.offsets().start;
                 bucket.waiting_size -= Size::of(events.within(0..next));
-                if !rest.offsets().is_empty() {
+                if !rest.is_empty() {
                     break;
                 }
             }

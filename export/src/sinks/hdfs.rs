@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use flumen_component::{Environment, Kind, Seconds, Section, Zone, choice, settings};
+use flumen_component::{Environment, Ignored, Kind, Seconds, Section, Zone, choice, settings};
 
 use crate::Sink;
 use crate::format::{Format, Serializer};
-use crate::rolling::{Destination, Naming, Roll, RollingWriter};
+use crate::rolling::{Blueprint, Destination, Naming, Roll, RollingSink};
 use crate::store::Root;
-use crate::template::{Clock, Rounding, Router, Template, Unit};
+use crate::template::{Clock, Rounding, Router, Unit};
 
 /// With the file prefix and the number, a name then stays within 255 bytes.
 const MAX_AFFIX_BYTES: usize = 64;
@@ -71,15 +71,19 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["hdfs", "org.apache.flume.sink.hdfs.HDFSEventSink"],
     about: "Writes rolling files to HDFS or to a local folder. Each event reaches a final file exactly once.",
     keys: Settings::KEYS,
-    ignored_keys: &[
-        "hdfs.batchSize",
-        "hdfs.writeFormat",
-        "hdfs.minBlockReplicas",
-        "hdfs.threadsPoolSize",
-        "hdfs.rollTimerPoolSize",
-        "hdfs.closeTries",
-        "hdfs.retryInterval",
-        "hdfs.useRawLocalFileSystem",
+    ignored: &[
+        Ignored::batch_sizes(&["hdfs.batchSize"]),
+        Ignored { keys: &["hdfs.writeFormat"], reason: "it concerns only sequence files" },
+        Ignored { keys: &["hdfs.minBlockReplicas"], reason: "files roll by the roll keys alone" },
+        Ignored {
+            keys: &["hdfs.threadsPoolSize", "hdfs.rollTimerPoolSize"],
+            reason: "the sink sizes its own pools",
+        },
+        Ignored {
+            keys: &["hdfs.closeTries", "hdfs.retryInterval"],
+            reason: "a file is tried until it is complete",
+        },
+        Ignored { keys: &["hdfs.useRawLocalFileSystem"], reason: "local files never get a checksum file" },
     ],
     build,
 };
@@ -107,10 +111,12 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         section.refuse::<()>("hdfs.maxOpenFiles", "must be 1 or more");
     }
 
+    settings.explain(section);
+
     let location = Root::split(&settings.path, environment.conf_dir.as_deref());
-    let (root, folder) = section.check("hdfs.path", location)?;
-    let folder = section.check("hdfs.path", template(folder, &root));
-    let prefix = section.check("hdfs.filePrefix", template(&settings.file_prefix, &root));
+    let (root, folder) = section.check("hdfs.path", location).unwrap_or((Root::Local, "/"));
+    let folder = section.check("hdfs.path", root.template(folder));
+    let prefix = section.check("hdfs.filePrefix", root.template(&settings.file_prefix));
     let naming = settings.naming(section, &root);
     let rounding =
         settings.rounds.then(|| Rounding::new(settings.round_unit, settings.round_value)).transpose();
@@ -130,31 +136,56 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         roll: settings.roll(),
         format: Format { serializer: settings.serializer, appends_newline: settings.appends_newline },
     };
-    Some(Box::new(RollingWriter::new(
+    let (max_buckets, max_open_files) = (settings.max_open_files, environment.max_open_files);
+    Some(Box::new(RollingSink::new(
         settings.path,
-        router,
-        destination,
-        settings.max_open_files,
-        environment.max_open_files,
+        Blueprint { router, destination, max_buckets, max_open_files },
     )))
 }
 
-fn template(text: &str, root: &Root) -> Result<Template, String> {
-    let template = Template::parse(text)?;
-    if !root.allows_colons()
-        && (template.has_literal(':') || text.split('/').any(|name| matches!(name, "." | "..")))
-    {
-        return Err("HDFS allows no colon in a name, and no name that is . or ..".into());
-    }
-    Ok(template)
-}
-
 impl Settings {
+    /// Points out the defaults that are not Flume's, and the roll limits that make a flood of files.
+    fn explain(&self, section: &mut Section<'_>) {
+        for (key, here, flume) in [
+            ("hdfs.rollSize", "128 MiB", "1 KiB"),
+            ("hdfs.rollCount", "no limit", "10 events"),
+            ("hdfs.inUsePrefix", "a dot, which hides the file,", "nothing"),
+        ] {
+            if !section.is_set(key) {
+                section.note(key, format_args!("is not set, which means {here} here and {flume} in Flume"));
+            }
+        }
+        if self.ignores_timestamp_header {
+            section.note(
+                "hdfs.useLocalTimeStamp",
+                "is the time at which an event entered the log, not at which it is written",
+            );
+        }
+        if self
+            .max_in_use_time
+            .0
+            .is_some_and(|most| self.roll_interval.0.is_none_or(|interval| interval > most))
+        {
+            section.note(
+                "hdfs.rollInterval",
+                "no file stays in use longer than hdfs.maxInUseTime, an hour unless it is set",
+            );
+        }
+        for (key, limit, tiny) in
+            [("hdfs.rollSize", self.roll_size, 1024), ("hdfs.rollCount", self.roll_count, 10)]
+        {
+            if (1..=tiny).contains(&limit) {
+                section.note(key, "makes very many small files, each a burden on the NameNode; remove it for files of 128 MiB");
+            }
+        }
+    }
+
     fn naming(&self, section: &mut Section<'_>, root: &Root) -> Naming {
         let naming = Naming {
             suffix: self.file_suffix.clone().unwrap_or_default(),
             in_use_prefix: self.in_use_prefix.clone(),
             in_use_suffix: if self.has_no_in_use_suffix { String::new() } else { self.in_use_suffix.clone() },
+            tag: None,
         };
         let affixes = [
             ("hdfs.fileSuffix", &naming.suffix),

@@ -20,7 +20,7 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["logger", "org.apache.flume.sink.LoggerSink"],
     about: "Shows each event in the agent's log, on standard error: its headers, and the start of its body in hex and as text.",
     keys: Logger::KEYS,
-    ignored_keys: &[],
+    ignored: &[],
     build: |section, _| Some(Box::new(Logger::read(section)?)),
 };
 
@@ -34,7 +34,7 @@ impl Sink for Logger {
             let shown = &event.body()[..event.body().len().min(self.max_bytes)];
             tracing::info!("Event: {{ headers:{} body:{} }}", Printable(JavaMap(event)), hex_dump(shown));
         }
-        channel.deliver(events.offsets().into(), Vec::new())
+        channel.deliver(events.offsets().into())
     }
 }
 

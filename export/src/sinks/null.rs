@@ -1,7 +1,7 @@
 //! The `null` sink.
 
 use anyhow::Result;
-use flumen_component::Kind;
+use flumen_component::{Ignored, Kind};
 use flumen_wal::Events;
 
 use crate::{Channel, Sink};
@@ -10,7 +10,10 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["null", "org.apache.flume.sink.NullSink"],
     about: "Discards events. They stay in the log while retention lasts.",
     keys: &[],
-    ignored_keys: &["batchSize", "logEveryNEvents"],
+    ignored: &[
+        Ignored::batch_sizes(&["batchSize"]),
+        Ignored { keys: &["logEveryNEvents"], reason: "monitoring has the count" },
+    ],
     build: |_, _| Some(Box::new(Null)),
 };
 
@@ -22,6 +25,6 @@ impl Sink for Null {
     }
 
     fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
-        channel.deliver(events.offsets().into(), Vec::new())
+        channel.deliver(events.offsets().into())
     }
 }

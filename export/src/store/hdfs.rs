@@ -167,6 +167,17 @@ impl Store for Hdfs {
         or_absent(self.call(async |client| client.get_file_info(path).await.map(|_| true)))
     }
 
+    fn read(&self, path: &str, max_bytes: u64) -> io::Result<Vec<u8>> {
+        let file = self.call(async |client| client.read(path).await)?;
+        match file.file_length() {
+            0 => Ok(Vec::new()),
+            length if length as u64 > max_bytes => {
+                Err(io::Error::other(format!("it has over {max_bytes} bytes")))
+            }
+            length => Ok(self.call(async |_| file.read_range(0, length).await)?.into()),
+        }
+    }
+
     fn remove(&self, path: &str) -> io::Result<()> {
         or_absent(self.call(async |client| client.delete(path, false).await.map(drop)))
     }

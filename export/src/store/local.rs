@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen_host::disk::{Access, Disk, Purpose};
+use flumen_host::disk::{self, Access, Disk, Purpose};
 use flumen_host::sync::Mutex;
 
 use super::{Appender, Store, Upload, or_absent, split};
@@ -55,6 +55,10 @@ impl Store for Local {
 
     fn exists(&self, path: &str) -> io::Result<bool> {
         or_absent(self.disk.stat(Path::new(path)).map(|_| true))
+    }
+
+    fn read(&self, path: &str, max_bytes: u64) -> io::Result<Vec<u8>> {
+        disk::read_file(&*self.disk, Path::new(path), max_bytes)
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {

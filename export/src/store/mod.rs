@@ -13,7 +13,7 @@ use std::io::{self, ErrorKind, Write};
 use flumen_host::disk::Purpose;
 
 pub(crate) use appender::Appender;
-pub(crate) use root::Root;
+pub(crate) use root::{Root, split_uri};
 
 pub(crate) trait Store: Send + Sync {
     /// Creates a file, and its folders. Fails if the name is taken.
@@ -21,6 +21,8 @@ pub(crate) trait Store: Send + Sync {
     /// Fails if `to` is taken. After any other error, the rename may have happened.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn exists(&self, path: &str) -> io::Result<bool>;
+    /// The content of a file of up to `max_bytes`.
+    fn read(&self, path: &str, max_bytes: u64) -> io::Result<Vec<u8>>;
     /// Removes a file, if it is there.
     fn remove(&self, path: &str) -> io::Result<()>;
     /// The names in a folder.
@@ -57,12 +59,16 @@ pub(crate) fn concerns_one_path(error: &anyhow::Error) -> bool {
     )
 }
 
-/// Takes a folder that is not there for one with nothing in it.
+/// Whether the path can never be written, however often that is tried.
+pub(crate) fn is_refused_for_good(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::InvalidFilename)
+}
+
+/// Takes a folder that is not there, or cannot be, for one with nothing in it.
 pub(crate) fn or_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(T::default())
-        }
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) => Ok(T::default()),
         other => other,
     }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::hdfs::Hdfs;
 use super::local::Local;
+use crate::template::Template;
 
 const DEFAULT_NAMENODE_PORT: u16 = 8020;
 
@@ -88,6 +89,17 @@ impl Root {
         }
     }
 
+    /// Reads a path or a part of one, with escapes, which must be able to name something there.
+    pub(crate) fn template(&self, text: &str) -> Result<Template, String> {
+        let template = Template::parse(text)?;
+        if !self.allows_colons()
+            && (template.has_literal(':') || text.split('/').any(|name| matches!(name, "." | "..")))
+        {
+            return Err("HDFS allows no colon in a name, and no name that is . or ..".into());
+        }
+        Ok(template)
+    }
+
     /// Whether a name there may have a colon.
     pub(crate) fn allows_colons(&self) -> bool {
         *self == Self::Local
@@ -95,7 +107,7 @@ impl Root {
 }
 
 /// Scheme, authority and path. Not a URL parser's job: `%Y` is no percent-encoding.
-fn split_uri(uri: &str) -> (&str, &str, &str) {
+pub(crate) fn split_uri(uri: &str) -> (&str, &str, &str) {
     let is_scheme = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
     let Some((scheme, rest)) = uri.split_once(':').filter(|(scheme, _)| is_scheme(scheme)) else {
         return ("", "", uri);

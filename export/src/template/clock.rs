@@ -38,13 +38,9 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    /// The `timestamp` header if that is usable, else the append time. Both are stored, so an event
-    /// that is written again after a crash lands where it did before.
+    /// Either time is stored, so an event that is written again after a crash lands where it did before.
     pub(super) fn millis(&self, event: Event<'_>) -> i64 {
-        let header = if self.ignores_header { None } else { event.header("timestamp") };
-        let stated =
-            header.and_then(|text| text.parse().ok()).filter(|millis| (0..=LATEST_MS).contains(millis));
-        stated.unwrap_or(event.time_ms().clamp(0, LATEST_MS))
+        if self.ignores_header { event.time_ms() } else { stated_time_ms(event) }.clamp(0, LATEST_MS)
     }
 
     pub(super) fn rounded(&self, millis: i64) -> ZonedDateTime {
@@ -59,6 +55,12 @@ impl Clock {
         };
         rounded.build().expect("smaller fields on the same day are valid")
     }
+}
+
+/// The `timestamp` header if that is usable, else the append time.
+pub fn stated_time_ms(event: Event<'_>) -> i64 {
+    let stated = event.header("timestamp").and_then(|text| text.parse().ok());
+    stated.filter(|millis| (0..=LATEST_MS).contains(millis)).unwrap_or(event.time_ms())
 }
 
 /// The `strftime` format of one of Flume's escapes.

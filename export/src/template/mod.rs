@@ -8,6 +8,7 @@ use std::fmt::Write;
 
 use flumen_wal::{Event, Events};
 
+pub use clock::stated_time_ms;
 pub(crate) use clock::{Clock, Rounding, Unit};
 use host::HostName;
 use path::PathWriter;
@@ -36,6 +37,11 @@ impl Template {
         }
         template.push_literal(text);
         Ok(template)
+    }
+
+    /// Text in which nothing is an escape.
+    pub(crate) fn literal(text: &str) -> Self {
+        Self(vec![Part::Literal(text.to_owned())])
     }
 
     /// Takes what follows a `%`, and returns the rest.
@@ -94,6 +100,7 @@ impl Template {
 }
 
 /// Sorts events into buckets: those for which the template gives the same path and file prefix.
+#[derive(Clone)]
 pub(crate) struct Router {
     template: Template,
     clock: Clock,

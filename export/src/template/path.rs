@@ -11,6 +11,7 @@ const MAX_PREFIX_BYTES: usize = 160;
 /// HDFS allows 1,000 levels and 8,000 characters in a path, and Linux 4,096 bytes.
 const MAX_VALUE_BYTES: usize = 512;
 
+#[derive(Clone)]
 pub(super) struct PathWriter {
     text: String,
     /// Where the last name begins.

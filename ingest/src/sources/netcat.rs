@@ -43,7 +43,7 @@ pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
     names: &["netcat", "org.apache.flume.source.NetcatSource"],
     about: "Takes lines over TCP. A last line without a line feed counts when the sender closes.",
     keys: Settings::KEYS,
-    ignored_keys: &[],
+    ignored: &[],
     build,
 };
 
@@ -59,6 +59,12 @@ fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Source>> 
             "127.0.0.1".to_owned()
         }
     };
+    if settings.port != 0 {
+        section.claim("port", format_args!("TCP port {} of {host}", settings.port));
+    }
+    if !section.is_set("max-line-length") {
+        section.note("max-line-length", "is not set, which means 16 MiB here and 512 bytes in Flume");
+    }
     Some(Box::new(Netcat { host, settings: Arc::new(settings), listener: None }))
 }
 
@@ -87,7 +93,7 @@ impl Source for Netcat {
 
     fn run(&mut self, outlet: Outlet, _: Until) -> Result<()> {
         let (listener, outlet) = (self.listener.take().expect("it was started"), Arc::new(outlet));
-        listener.serve(outlet.stop(), |stream| {
+        listener.serve(outlet.stop(), &outlet.meter().connections, |stream| {
             let (settings, outlet) = (Arc::clone(&self.settings), Arc::clone(&outlet));
             let (input, replies) = Default::default();
             Connection {

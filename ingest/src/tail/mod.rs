@@ -8,12 +8,14 @@
 //! | [`reading`], [`headers`], [`parting`] | Fair turns and unfinished lines; and letting go of files |
 //! | [`table`], [`file`] | The tracked files, and their records in the log |
 //! | [`rewind`] | Where a file goes on that has lost its end in a power cut |
+//! | [`lag`] | How far it has got, seen from outside |
 //! | [`start`] | Where files begin that the log has no position for |
 
 mod chunk;
 mod file;
 mod headers;
 mod kin;
+mod lag;
 mod lineage;
 mod listing;
 mod mark;
@@ -44,6 +46,7 @@ use crate::outlet::FULL_LOG_POLL;
 use crate::{Outlet, Until};
 use chunk::ChunkReader;
 pub(crate) use headers::Headers;
+pub use lag::{FileLag, file_lags};
 pub(crate) use names::Group;
 use names::{Groups, Style};
 pub(crate) use start::{Import, Start};

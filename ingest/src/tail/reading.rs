@@ -57,8 +57,10 @@ impl Tailer {
     ) -> flumen_wal::Result<()> {
         match self.visit(number, outlet, until, deadline) {
             Ok(()) => {}
-            Err(Fault::File(error)) => self.note_error(number, &error),
-            Err(Fault::Log(flumen_wal::Error::Io { cause, .. })) => self.note_error(number, &cause),
+            Err(Fault::File(cause) | Fault::Log(flumen_wal::Error::Io { cause, .. })) => {
+                self.note_error(number, &cause);
+                outlet.meter().read_failures.add(self.table[number].is_unreadable.into());
+            }
             Err(Fault::Log(error)) => return Err(error),
         }
         Ok(())

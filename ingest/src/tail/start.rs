@@ -45,11 +45,15 @@ impl Position for Tailed {
     }
 }
 
+/// What the keys of a source begin with in the log.
+pub(super) fn key_prefix(source: &str) -> String {
+    format!("tail/{source}.")
+}
+
 impl Tailer {
     pub(crate) fn start(options: Options, start: &Start, outlet: &mut Outlet) -> flumen_wal::Result<Self> {
         let Options { disk, groups, own_files, headers, max_line, idle_timeout, max_open_files } = options;
-        let (groups, prefix) =
-            (Groups { list: groups, own_files }, format!("tail/{}.", outlet.source_name()));
+        let (groups, prefix) = (Groups { list: groups, own_files }, key_prefix(outlet.source_name()));
         let mut table = Table::new(disk, format!("{prefix}file/"), max_open_files);
         table.resume(outlet, |record| groups.find(record.origin()).or_else(|| groups.find(record.path())))?;
         let mut tailer = Self {

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Result;
 use flumen_host::disk::{Disk, Operation, OsDisk, Tap};
 use rustix::process::{self, Signal};
+use tracing::level_filters::LevelFilter;
 
-use crate::agent;
+use crate::agent::{self, Console};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
@@ -92,6 +93,13 @@ impl Role {
             }
             Ok(())
         }));
-        agent::serve(scenario.plan(&disk)?, &|| scenario.plan(&disk), self == Self::Drains)
+        crate::log_to_stderr(LevelFilter::INFO);
+        agent::serve(
+            scenario.plan(&disk)?,
+            &mut || scenario.plan(&disk),
+            self == Self::Drains,
+            Console::default(),
+            None,
+        )
     }
 }

@@ -13,13 +13,13 @@ use flumen_host::sim::{self, SimDisk};
 use flumen_host::{Instant, random, thread};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::actors::{ACTORS, Sender};
+use super::actors::ACTORS;
+use super::operator::Operator;
 use super::weather::Weather;
 use super::{SYNCS, trace};
-use crate::agent::{Agent, Mode};
+use crate::agent::{Agent, Console, Mode, Planner};
 use crate::crash_test::application::Application;
 use crate::crash_test::scenario::Scenario;
-use crate::plan::PlannedSource;
 
 /// No life comes near this much simulated time, unless it is stuck.
 pub(super) const PATIENCE: Duration = Duration::from_secs(600);
@@ -207,17 +207,16 @@ impl Life {
     }
 
     fn run_agent(&self, drains: bool) -> Result<()> {
-        let disk = self.tapped_disk();
-        let plan = || {
-            let mut plan = self.scenario.plan(&disk)?;
-            let (source, channels) = (Box::new(Sender(self.shared())), (0..plan.channels.len()).collect());
-            plan.sources.push(PlannedSource { name: "sender".into(), source, channels });
-            Ok(plan)
-        };
+        let mut operator = Operator::new(self.shared(), !drains && self.weather.reloads);
+        let mode = Mode { drains, shows_progress: false, takes_orders: false };
         // A failing disk may fail a start, and a supervisor tries again. Once up, the agent must stay up.
         while !self.stop.is_raised() {
-            match Agent::start(plan()?, Mode { drains, shows_progress: false }) {
-                Ok(agent) => return agent.run(&plan, &self.stop).map(drop).context("the agent ended"),
+            match Agent::start(
+                operator.plan()?,
+                mode,
+                Console { stop: self.stop.clone(), ..Console::default() },
+            ) {
+                Ok(agent) => return agent.run(&mut operator).map(drop).context("the agent ended"),
                 Err(error) if drains || !self.weather.faults.are_any() => {
                     return Err(error.context("the agent did not start"));
                 }

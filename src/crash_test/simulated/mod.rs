@@ -9,11 +9,13 @@
 //! | [`run`](self::run) | One seed: a chain of lives, and the checks of their crashes |
 //! | [`life`] | One agent from start to stop, and the crashes that it could have had |
 //! | [`weather`], [`actors`] | The faults of a life; and the programs around the agent |
+//! | [`operator`] | Its plans, and their reloads |
 //! | [`rot`] | Damage to a log at rest |
 //! | [`trace`] | The story of a failure |
 
 mod actors;
 mod life;
+mod operator;
 mod rot;
 mod run;
 mod trace;
@@ -29,8 +31,8 @@ use super::budget::Budget;
 use crate::words::print;
 use run::Run;
 
-/// Every sync that the agent and its commands make. A run that meets another one fails, so that
-/// none goes untested.
+/// Every sync that a simulated agent and its commands make. A run that meets another one fails, so
+/// that none goes untested.
 pub(super) const SYNCS: [Purpose; 28] = [
     "new-folder",
     "found-folder",

@@ -20,6 +20,8 @@ pub(super) struct Weather {
     pub clock_step: Option<(Duration, i64)>,
     /// Whether the agent runs on when all that is over, and has to catch up by itself.
     pub clears: bool,
+    /// Whether parts of the agent are restarted by reloads.
+    pub reloads: bool,
 }
 
 impl Weather {
@@ -38,6 +40,6 @@ impl Weather {
         let (outage, full_disk, clock) = (spell(3), spell(3), spell(6));
         let clock_step =
             (!clock.is_empty()).then(|| (clock.start, pick(rng, &[-86_400, -2, 2, 30 * 86_400])));
-        Self { faults, outage, full_disk, clock_step, clears: rng.u8(..3) == 0 }
+        Self { faults, outage, full_disk, clock_step, clears: rng.u8(..3) == 0, reloads: rng.u8(..3) == 0 }
     }
 }

@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flumen_component::{Environment, Kind, Seconds, Section, Zone, choice, settings};
+use flumen_component::{Environment, Ignored, Kind, Seconds, Section, choice, settings};
 use flumen_host::Instant;
 use flumen_host::disk::{self, Access};
 use flumen_wal::{Change, Events, OffsetSet};
 use jiff::Timestamp;
 
 use crate::format::{Format, Serializer};
-use crate::store::Appender;
-use crate::{Channel, Pace, Sink};
+use crate::store::{Appender, Root};
+use crate::template::Template;
+use crate::{Blueprint, Channel, Pace, Sink};
 pub(crate) use tail::Tail;
 
 /// The length is recorded this often, and after this many bytes, which bounds recovery's work.
@@ -50,7 +51,7 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["file_roll", "org.apache.flume.sink.RollingFileSink"],
     about: "Writes local files under their final names, so that `tail -f` works. Each event is in them exactly once.",
     keys: Settings::KEYS,
-    ignored_keys: &["sink.batchSize", "batchSize"],
+    ignored: &[Ignored::batch_sizes(&["sink.batchSize", "batchSize"])],
     build,
 };
 
@@ -62,8 +63,8 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
             format_args!("{:?} is not there yet; events wait until it is", settings.directory),
         );
     }
-    let (zone, series) = (environment.zone.clone(), now().as_millisecond().to_string());
-    Some(Box::new(FileRoll { settings, zone, series, number: 0, file: None, failed: None }))
+    let (environment, series) = (environment.clone(), now().as_millisecond().to_string());
+    Some(Box::new(FileRoll { settings, environment, series, number: 0, file: None, failed: None }))
 }
 
 /// Fails if the folder is absent, as on a disk that is not mounted yet. Its files may well be there.
@@ -75,13 +76,25 @@ pub(crate) fn require_folder(channel: &Channel<'_>, folder: &Path) -> Result<()>
     found.with_context(|| format!("cannot use the folder {}", folder.display()))
 }
 
+impl Settings {
+    fn format(&self) -> Format {
+        Format { serializer: self.serializer, appends_newline: self.appends_newline }
+    }
+
+    /// What each name begins and ends with.
+    fn affixes(&self) -> (&str, String) {
+        let extension = self.extension.as_ref().map(|extension| format!(".{extension}"));
+        (self.prefix.as_deref().unwrap_or_default(), extension.unwrap_or_default())
+    }
+}
+
 fn now() -> Timestamp {
-    Timestamp::from_millisecond(flumen_host::since_epoch().as_millis() as i64).unwrap_or_default()
+    Timestamp::from_millisecond(flumen_host::now_ms()).unwrap_or_default()
 }
 
 struct FileRoll {
     settings: Settings,
-    zone: Zone,
+    environment: Environment,
     /// The time in the last name, and the number after it.
     series: String,
     number: u64,
@@ -102,21 +115,19 @@ struct OpenFile {
 impl FileRoll {
     fn next_path(&mut self) -> PathBuf {
         if self.settings.path_manager == PathManager::RollTime {
-            let series = now().to_zoned_datetime(self.zone.0.clone()).strftime("%Y%m%d%H%M%S").to_string();
+            let series =
+                now().to_zoned_datetime(self.environment.zone.0.clone()).strftime("%Y%m%d%H%M%S").to_string();
             if series != self.series {
                 (self.series, self.number) = (series, 0);
             }
         }
         self.number += 1;
-        let prefix = self.settings.prefix.as_deref().unwrap_or_default();
-        let extension =
-            self.settings.extension.as_ref().map(|extension| format!(".{extension}")).unwrap_or_default();
+        let (prefix, extension) = self.settings.affixes();
         self.settings.directory.join(format!("{prefix}{}-{}{extension}", self.series, self.number))
     }
 
     fn open(&mut self, channel: &mut Channel<'_>) -> Result<OpenFile> {
-        let format =
-            Format { serializer: self.settings.serializer, appends_newline: self.settings.appends_newline };
+        let format = self.settings.format();
         require_folder(channel, &self.settings.directory)?;
         loop {
             let mut tail =
@@ -141,6 +152,7 @@ impl FileRoll {
             tail.sync_folder(channel, "roll-name")?;
             channel.record_durably(&[tail.change()])?;
             self.failed = None;
+            channel.meter.opened_files.add(1);
             let (opened_at, unrecorded) = (Instant::now(), OffsetSet::default());
             return Ok(OpenFile {
                 appender: Appender::new(file),
@@ -171,7 +183,7 @@ impl OpenFile {
             .with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
         (self.tail.length, self.recorded_at) = (Some(self.appender.len()), Instant::now());
         let change = if is_last { Change::Delete(self.tail.key()) } else { self.tail.change() };
-        channel.deliver(std::mem::take(&mut self.unrecorded), vec![change])
+        self.tail.deliver(std::mem::take(&mut self.unrecorded), change, channel)
     }
 }
 
@@ -205,7 +217,7 @@ impl Sink for FileRoll {
         let roll_at = self.settings.roll_interval.0.map(|interval| file.opened_at + interval);
         if pace == Pace::Stop || roll_at.is_some_and(|roll_at| roll_at <= now) {
             file.record(true, channel)?;
-            channel.tally.files += 1;
+            channel.meter.closed_files.add(1);
             self.file = None;
             return Ok(None);
         }
@@ -231,5 +243,12 @@ impl Sink for FileRoll {
         if let Some(file) = self.file.take() {
             self.failed = Some(file.tail);
         }
+    }
+
+    fn blueprint(&self) -> Option<Blueprint> {
+        let (prefix, extension) = self.settings.affixes();
+        let stem = self.settings.directory.join(format!("{prefix}export"));
+        let template = Template::literal(&stem.to_string_lossy());
+        Some(Blueprint::plain(Root::Local, template, extension, self.settings.format(), &self.environment))
     }
 }

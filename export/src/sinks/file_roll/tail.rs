@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Channel;
 use crate::format::Format;
-use crate::store::or_absent;
+use crate::store::{Root, or_absent};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Tail {
@@ -59,7 +59,17 @@ impl Tail {
             claimed.subtract(kept);
         }
         channel.give_back(&claimed);
-        channel.deliver(kept?, vec![Change::Delete(self.key())])
+        self.deliver(kept?, Change::Delete(self.key()), channel)
+    }
+
+    pub(super) fn deliver(
+        &self,
+        offsets: OffsetSet,
+        change: Change,
+        channel: &mut Channel<'_>,
+    ) -> Result<()> {
+        channel
+            .deliver_into([(Some(format!("{}{}", Root::Local, self.path.display())), offsets)], vec![change])
     }
 
     fn mend(

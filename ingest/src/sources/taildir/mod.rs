@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use flumen_component::{Environment, Family, Kind, MAX_PROBLEMS, Names, Section, Value, nearest, settings};
+use flumen_component::{
+    Environment, Family, Ignored, Kind, MAX_PROBLEMS, Names, Section, Value, nearest, settings,
+};
 
 use crate::lines::MaxLine;
 use crate::pattern::Pattern;
@@ -51,12 +53,12 @@ pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
     names: &["taildir", "org.apache.flume.source.taildir.TaildirSource"],
     about: "Follows the files that match, through rotation and restarts. Each line enters the log exactly once.",
     keys: Settings::KEYS,
-    ignored_keys: &[
-        "batchSize",
-        "maxBatchCount",
-        "cachePatternMatching",
-        "backoffSleepIncrement",
-        "maxBackoffSleep",
+    ignored: &[
+        Ignored::batch_sizes(&["batchSize", "maxBatchCount"]),
+        Ignored {
+            keys: &["cachePatternMatching", "backoffSleepIncrement", "maxBackoffSleep"],
+            reason: "files are read when they change",
+        },
     ],
     build,
 };
@@ -88,6 +90,13 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     let Some(path) = settings.position_file.or_else(default_path) else {
         return section.refuse("positionFile", "must be set, since there is no home folder");
     };
+    section.claim("positionFile", format_args!("the position file {}", path.display()));
+    if section.is_set("positionFile") {
+        section.note(
+            "positionFile",
+            "is only a view, since the log has the positions; deleting it ships nothing again",
+        );
+    }
     let position_file = PositionFile::new(environment.disk.clone(), path, &groups);
     let options = Options {
         disk: environment.disk.clone(),

@@ -1,0 +1,93 @@
+//! One output folder: which events it has, and which it lacks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
+use flumen_wal::{Events, OffsetSet};
+use itertools::Either;
+
+use super::Scope;
+use super::ledger::Records;
+use super::receipts::Receipts;
+use super::record::Record;
+use crate::rolling::{Destination, Ledger};
+use crate::store::or_absent;
+
+/// The events of an export that belong in one folder.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct FolderCount {
+    /// With its store.
+    pub folder: String,
+    /// Those that it lacked.
+    pub missing: u64,
+    /// Those that it had, or that another sink has put elsewhere.
+    pub present: u64,
+}
+
+pub(super) struct Folder {
+    pub record: Record,
+    pub count: FolderCount,
+    /// In files of exports, by epoch. A restored log hands offsets out again, in another epoch.
+    exported: BTreeMap<u64, OffsetSet>,
+    /// In files of sinks.
+    delivered: OffsetSet,
+}
+
+impl Folder {
+    /// Finds out what the folder has, and clears away what a killed export has left in it.
+    pub(super) fn survey(
+        path: &str,
+        destination: &Destination,
+        scope: &Scope,
+        records: &Records,
+        receipts: &mut Receipts,
+    ) -> Result<Self> {
+        let Destination { root, store, naming, .. } = destination;
+        let count = FolderCount { folder: format!("{root}{path}"), ..FolderCount::default() };
+        let names = or_absent(store.list(path)).with_context(|| format!("cannot list {}", count.folder))?;
+        let record = Record::read(records.log, root, &**store, path, &names, scope.is_forced)?;
+        let (mut exported, mut others) = (BTreeMap::<u64, OffsetSet>::new(), Vec::new());
+        for name in &names {
+            let is_hidden = name.starts_with(['.', '_']);
+            match record.files.get(name) {
+                Some(parts) => parts
+                    .iter()
+                    .for_each(|(epoch, offsets)| exported.entry(*epoch).or_default().merge(offsets)),
+                None if record.is_draft(name)
+                    || naming.has_tag(name) && (is_hidden || naming.is_in_use(name)) =>
+                {
+                    let stray = format!("{path}/{name}");
+                    if !scope.is_dry_run {
+                        store.remove(&stray).with_context(|| format!("cannot remove {root}{stray}"))?;
+                    }
+                }
+                None if naming.has_tag(name) && !scope.is_forced => bail!(
+                    "{root}{path}/{name} is from an export of this log, whose record there is gone; \
+                     remove that export's files, whose numbers end like this one's, or use --force"
+                ),
+                None if name.starts_with(Record::PREFIX) => {}
+                None => others.push(name.as_str()),
+            }
+        }
+        if scope.is_forced {
+            return Ok(Self { record, count, exported: BTreeMap::new(), delivered: OffsetSet::default() });
+        }
+        let delivered = receipts.accounted_for(&count.folder, &others, || records.reader())?;
+        Ok(Self { record, count, exported, delivered })
+    }
+
+    /// Counts `events`, and returns the runs of them that the folder lacks.
+    pub(super) fn missing(&mut self, events: Events<'_>) -> impl Iterator<Item = Range<u64>> + use<> {
+        let exported = self.exported.get(&events.epoch());
+        if exported.is_none() && self.delivered.is_empty() {
+            self.count.missing += events.len();
+            return Either::Left([events.offsets()].into_iter());
+        }
+        let mut missing = OffsetSet::from(events.offsets());
+        exported.into_iter().chain([&self.delivered]).for_each(|present| missing.subtract(present));
+        self.count.missing += missing.len();
+        self.count.present += events.len() - missing.len();
+        Either::Right(missing.runs().collect::<Vec<_>>().into_iter())
+    }
+}

@@ -1,0 +1,286 @@
+//! Dead letters: events that no further attempt could deliver, set aside so that they pin nothing.
+//!
+//! They are copied into a file of JSON lines beside the log's segments. Once that is synced, one
+//! frame lists it and ends the wait for its events. A file that the state does not list counts for
+//! nothing, so every crash leaves an event either waiting or a dead letter, and never both.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use flumen_component::Printable;
+use flumen_host::disk::{self, Access, Disk, Followed};
+use flumen_host::sync::Mutex;
+use flumen_wal::{Batch, Change, Error, Log, OffsetSet, State};
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Appender, or_absent};
+use crate::{Channel, json};
+
+const DIR: &str = "dead-letters";
+const ENTRY_PREFIX: &str = "letters/entry/";
+const TOTALS_KEY: &str = "letters/totals";
+
+/// Every segment begins with a copy of the list.
+const MAX_ENTRIES: usize = 10_000;
+
+/// Events that became dead letters together.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DeadLetters {
+    /// Names them. It is never used again.
+    pub id: u64,
+    /// When that was, in milliseconds since 1970.
+    pub time_ms: i64,
+    /// The sink that gave up on them.
+    pub sink: String,
+    /// Why.
+    pub reason: String,
+    /// The offset that the first one had.
+    pub first_offset: u64,
+    /// How many there are, without those that a resend has put back already.
+    pub events: u64,
+    /// The size of their file.
+    pub bytes: u64,
+    checksum: u32,
+    resent: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Totals {
+    last_id: u64,
+    /// Every offset that has become a dead letter, as far as the log still has it.
+    buried: OffsetSet,
+}
+
+fn totals(state: &State) -> flumen_wal::Result<Totals> {
+    Ok(state.get(TOTALS_KEY)?.unwrap_or_default())
+}
+
+pub(crate) fn ever_buried(state: &State) -> flumen_wal::Result<OffsetSet> {
+    Ok(totals(state)?.buried)
+}
+
+fn key(id: u64) -> String {
+    format!("{ENTRY_PREFIX}{id:020}")
+}
+
+fn path(log_dir: &Path, id: u64) -> PathBuf {
+    log_dir.join(DIR).join(format!("{id}.json"))
+}
+
+impl DeadLetters {
+    /// All that a log has, oldest first.
+    pub fn all(state: &State) -> flumen_wal::Result<Vec<Self>> {
+        Ok(state.under(ENTRY_PREFIX)?.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// Their file.
+    pub fn path(&self, log_dir: &Path) -> PathBuf {
+        path(log_dir, self.id)
+    }
+
+    /// Their JSON lines.
+    pub fn open(&self, log_dir: &Path, disk: &dyn Disk) -> Result<impl BufRead + use<>> {
+        let path = self.path(log_dir);
+        let open = || {
+            let mut lines = BufReader::new(Stream(disk.follow(&path)?, 0));
+            (0..self.resent).try_for_each(|_| lines.skip_until(b'\n').map(drop))?;
+            io::Result::Ok(lines)
+        };
+        open().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Appends them to the log again, with their headers and times. Each frame also says how far
+    /// this has got, so it can be interrupted.
+    pub fn resend(all: Vec<Self>, log: &Log) -> Result<()> {
+        all.into_iter().try_for_each(|entry| entry.submit(log)).and(sweep(log))
+    }
+
+    fn submit(mut self, log: &Log) -> Result<()> {
+        let (path, disk) = (self.path(log.dir()), &**log.disk());
+        let mut content = Summed::new(io::sink());
+        io::copy(&mut Self { resent: 0, ..self.clone() }.open(log.dir(), disk)?, &mut content)?;
+        if content.crc.finalize() != self.checksum {
+            bail!(
+                "{} is not as it was written; to send it as it is, use append --format json, and then drop it",
+                path.display()
+            );
+        }
+        let mut lines = json::Reader::new(self.open(log.dir(), disk)?);
+        while let Some(batch) = lines.next_batch()? {
+            self.resent += batch.len() as u64;
+            self.events -= batch.len() as u64;
+            let change = if self.events == 0 {
+                Change::Delete(key(self.id))
+            } else {
+                Change::put(key(self.id), &self)
+            };
+            drop(log.submit(&batch, &[change])?);
+        }
+        Ok(())
+    }
+
+    /// Forgets them for good.
+    pub fn discard(all: &[Self], log: &Log) -> Result<()> {
+        log.append(
+            &Batch::new(),
+            &all.iter().map(|entry| Change::Delete(key(entry.id))).collect::<Vec<_>>(),
+        )?;
+        sweep(log)
+    }
+}
+
+/// Removes the files that are no longer listed. The one after the last may be in the making.
+pub(crate) fn sweep(log: &Log) -> Result<()> {
+    let (last_id, listed) =
+        log.inspect(|state| Ok::<_, Error>((totals(state)?.last_id, DeadLetters::all(state)?)))?;
+    if last_id == 0 {
+        return Ok(());
+    }
+    log.flush()?;
+    let ids = or_absent(log.disk().list(&log.dir().join(DIR)))?.into_iter();
+    for id in ids.filter_map(|name| name.to_str()?.strip_suffix(".json")?.parse().ok()) {
+        if id <= last_id && listed.binary_search_by_key(&id, |entry| entry.id).is_err() {
+            disk::ignore_missing(log.disk().remove(&path(log.dir(), id)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes the dead letters of one channel's sinks, one burial at a time.
+pub(crate) struct Graveyard {
+    max_bytes: u64,
+    turn: Mutex<()>,
+}
+
+impl Graveyard {
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        Self { max_bytes, turn: Mutex::default() }
+    }
+
+    /// As [`Channel::bury`].
+    pub(crate) fn bury(
+        &self,
+        channel: &mut Channel<'_>,
+        offsets: &mut OffsetSet,
+        reason: &str,
+        changes: impl FnOnce(&OffsetSet) -> Vec<Change>,
+    ) -> Result<()> {
+        let (_turn, log) = (self.turn.lock().expect("a panic ends the delivery"), channel.log);
+        let (mut totals, listed, skipped_to) = log.inspect(|state| {
+            Ok::<_, Error>((totals(state)?, DeadLetters::all(state)?, state.oldest_undelivered()))
+        })?;
+        let mut left = offsets.clone();
+        left.remove(..skipped_to);
+        let room = self.max_bytes.saturating_sub(listed.iter().map(|entry| entry.bytes).sum());
+        if !left.is_empty() && (room == 0 || listed.len() >= MAX_ENTRIES) {
+            let advice = "no more dead letters fit; resend or drop some with flumen dead-letters, or raise deadLetterBytes";
+            return Err(io::Error::new(ErrorKind::QuotaExceeded, advice)).context(reason.to_owned());
+        }
+
+        totals.last_id += 1;
+        let path = path(log.dir(), totals.last_id);
+        let (buried, bytes, checksum) = copy(channel, &mut left, &path, room)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        let mut changes = changes(&left);
+        let entry = buried.first().map(|first_offset| DeadLetters {
+            id: totals.last_id,
+            time_ms: flumen_host::now_ms(),
+            sink: channel.sink_name().to_owned(),
+            reason: reason.to_owned(),
+            first_offset,
+            events: buried.len(),
+            bytes,
+            checksum,
+            resent: 0,
+        });
+        if let Some(entry) = &entry {
+            totals.buried.remove(..log.offsets().start);
+            totals.buried.merge(&buried);
+            changes.extend([
+                Change::put(key(entry.id), entry),
+                Change::put(TOTALS_KEY, &totals),
+                Change::Deliver(buried),
+            ]);
+        }
+        channel.record_durably(&changes)?;
+        *offsets = left;
+        // A flood of them is reported as it doubles.
+        if let Some(DeadLetters { id, events, .. }) = entry.filter(|_| (listed.len() + 1).is_power_of_two()) {
+            let advice = "see flumen dead-letters";
+            tracing::error!(
+                "{}",
+                Printable(format_args!("{events} events are dead letters, number {id} ({advice}): {reason}"))
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Moves events from `left` into a durable file, until that has `room` bytes. Returns their offsets,
+/// and the file's size and checksum.
+fn copy(
+    channel: &mut Channel<'_>,
+    left: &mut OffsetSet,
+    path: &Path,
+    room: u64,
+) -> Result<(OffsetSet, u64, u32)> {
+    let (disk, dir) = (channel.disk(), path.parent().expect("it is in the folder"));
+    disk.ensure_in_parent(dir, Access::Owner)?;
+    disk::ignore_missing(disk.remove(path))?;
+    let mut file = Summed::new(Appender::new(disk.create(path, Access::Owner)?));
+    let (mut reader, mut copied) = (channel.reader(), OffsetSet::default());
+    for run in left.clone().runs() {
+        reader.seek(run.start);
+        while file.out.len() < room {
+            match reader.read_before(run.end) {
+                Ok(Some(events)) => {
+                    json::write(events, &mut file)?;
+                    copied.insert(events.offsets());
+                }
+                Ok(None) => break,
+                Err(Error::Damaged(mut damage)) => {
+                    damage.offsets.end = damage.offsets.end.min(run.end);
+                    channel.write_off(&damage)?;
+                    left.remove(damage.offsets);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    file.out.sync("letters")?;
+    disk.sync_dir(dir, "letters-name")?;
+    left.subtract(&copied);
+    Ok((copied, file.out.len(), file.crc.finalize()))
+}
+
+/// Passes bytes on, and keeps their checksum.
+struct Summed<W> {
+    out: W,
+    crc: crc32fast::Hasher,
+}
+
+impl<W> Summed<W> {
+    fn new(out: W) -> Self {
+        Self { out, crc: crc32fast::Hasher::new() }
+    }
+}
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write(bytes).inspect(|written| self.crc.update(&bytes[..*written]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+/// A file, and how far it has been read.
+struct Stream(Box<dyn Followed>, u64);
+
+impl io::Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
+    }
+}

@@ -1,0 +1,71 @@
+//! All that says which files a rolling writer makes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use flumen_component::{Environment, Value};
+
+use super::{Naming, Roll};
+use crate::format::{Format, Serializer};
+use crate::store::{Root, Store, split_uri};
+use crate::template::{Clock, Router, Template};
+
+/// Where files go, and what they are like.
+#[derive(Clone)]
+pub(crate) struct Destination {
+    pub root: Root,
+    pub store: Arc<dyn Store>,
+    pub naming: Naming,
+    pub roll: Roll,
+    pub format: Format,
+}
+
+/// The folders, names, limits and format of rolling files.
+#[derive(Clone)]
+pub struct Blueprint {
+    pub(crate) router: Router,
+    pub(crate) destination: Destination,
+    /// Beyond this many buckets with events, the least recently used ones roll.
+    pub(crate) max_buckets: usize,
+    pub(crate) max_open_files: usize,
+}
+
+impl Blueprint {
+    /// Files of text or JSON in a local folder or under a URI, either with escapes.
+    pub fn for_folder(folder: &str, is_json: bool, environment: &Environment) -> Result<Self, String> {
+        let (root, template) = if folder.contains("://") || split_uri(folder).0.eq_ignore_ascii_case("file") {
+            let (root, path) = Root::split(folder, environment.conf_dir.as_deref())?;
+            let template = root.template(path)?;
+            (root, template)
+        } else if folder.starts_with('/') {
+            (Root::Local, Template::parse(folder)?)
+        } else {
+            (
+                Root::Local,
+                Template::literal(&PathBuf::parse(".")?.to_string_lossy()).join(Template::parse(folder)?),
+            )
+        };
+        let (serializer, suffix) = if is_json { (Serializer::Json, ".json") } else { (Serializer::Text, "") };
+        let (template, format) =
+            (template.join(Template::literal("FlumeData")), Format { serializer, appends_newline: true });
+        Ok(Self::plain(root, template, suffix.into(), format, environment))
+    }
+
+    /// With the `hdfs` sink's defaults for all the rest. `stem` gives the folder and the file prefix.
+    pub(crate) fn plain(
+        root: Root,
+        stem: Template,
+        suffix: String,
+        format: Format,
+        environment: &Environment,
+    ) -> Self {
+        let clock = Clock { zone: environment.zone.0.clone(), rounding: None, ignores_header: false };
+        let (store, naming) = (root.store(&environment.disk, None), Naming::with_suffix(suffix));
+        Self {
+            router: Router::new(stem, clock, root.allows_colons()),
+            destination: Destination { root, store, naming, roll: Roll::DEFAULT, format },
+            max_buckets: 5000,
+            max_open_files: environment.max_open_files,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! `flumen export`: a span of a log, into the files that lack it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Args};
+use flumen_component::nearest;
+use flumen_export::{Backfill, Blueprint, FolderCount, Outcome, Scope};
+use flumen_wal::Hold;
+
+use super::selection::SelectionOptions;
+use super::{Format, LogOptions, Target, only};
+use crate::plan::{Invalid, Process};
+use crate::progress::Progress;
+use crate::words::{count, say};
+
+const HOLD_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("where").required(true).args(["to", "sink"]))]
+#[command(group = ArgGroup::new("start").required(true).multiple(true).args(["since", "from"]))]
+pub(crate) struct ExportOptions {
+    #[command(flatten)]
+    log: LogOptions,
+    #[command(flatten)]
+    selection: SelectionOptions,
+    /// A local folder, or hdfs://host:port/folder, with escapes such as %Y-%m-%d and %{header}
+    #[arg(long, value_name = "PATH_OR_URI")]
+    to: Option<String>,
+    /// Instead, this sink's folders, names and format; covers only what has been delivered
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["log", "format"])]
+    sink: Option<String>,
+    /// How each event is written
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Also writes the events that are there already
+    #[arg(long)]
+    force: bool,
+}
+
+pub(crate) fn export(options: ExportOptions, process: &Process, is_dry_run: bool) -> Result<()> {
+    let (began, targets) = (Instant::now(), options.log.targets(process)?);
+    let (target, blueprint, other_sinks) = match (options.sink, options.to) {
+        (Some(sink), _) => through_sink(&sink, targets)?,
+        (None, to) => {
+            let target = only(targets)?;
+            let blueprint = Blueprint::for_folder(
+                &to.unwrap_or_default(),
+                options.format == Format::Json,
+                &target.environment,
+            );
+            (target, blueprint.map_err(|message| Invalid(format!("--to: {message}")))?, None)
+        }
+    };
+    // What is no log must not get a folder for the hold.
+    target.reader()?;
+    let _hold = (!is_dry_run).then(|| take_hold(&target)).transpose()?;
+    let (mut selection, summary) = (options.selection.open(&target)?, target.summary()?);
+    let end = selection.end(&target, Some(&summary))?.min(summary.offsets.end);
+    let offsets = selection.reader.offset().min(end)..end;
+
+    let scope = Scope { offsets: offsets.clone(), other_sinks, is_forced: options.force, is_dry_run };
+    let mut backfill = Backfill::new(blueprint, scope, &target.dir, target.options.disk.clone(), &summary)?;
+    let write = || {
+        let mut progress = Progress::new(true);
+        while selection.step(end, |events| backfill.take(events))? {
+            let done = (selection.reader.offset() - offsets.start) as f64 / (end - offsets.start) as f64;
+            progress.show(format_args!("exporting: {:.0}%", 100.0 * done));
+        }
+        backfill.finish()
+    };
+    let outcome = write().context("the export has stopped, and can be run again")?;
+    report(&outcome, is_dry_run, began.elapsed())?;
+    selection.check_whole()
+}
+
+/// The sink's channel, its kind of files, and the names of the sinks beside it.
+fn through_sink(name: &str, targets: Vec<Target>) -> Result<(Target, Blueprint, Option<Vec<String>>)> {
+    let names = |target: &Target| target.sinks.iter().map(|sink| sink.name.clone()).collect::<Vec<_>>();
+    let all: Vec<_> = targets.iter().flat_map(names).collect();
+    for target in targets {
+        let Some(planned) = target.sinks.iter().find(|sink| sink.name == name) else { continue };
+        let Some(blueprint) = planned.sink.blueprint() else {
+            bail!(Invalid(format!(
+                "sink {name} writes no files; to send events to it again, use flumen cursor rewind"
+            )));
+        };
+        let others = names(&target).into_iter().filter(|other| other != name).collect();
+        return Ok((target, blueprint, Some(others)));
+    }
+    bail!(Invalid(format!("there is no sink {name}, only: {}{}", all.join(", "), nearest(name, &all))))
+}
+
+fn take_hold(target: &Target) -> Result<Hold> {
+    let mut attempts = 0u64;
+    loop {
+        if let Some(hold) = Hold::take(&target.dir, &*target.options.disk)? {
+            return Ok(hold);
+        }
+        attempts += 1;
+        // Retention has it too, for a moment at a time.
+        if attempts == 10 {
+            tracing::info!("waiting for another export of this log");
+        }
+        std::thread::sleep(HOLD_POLL);
+    }
+}
+
+fn report(Outcome { folders, files, left_out }: &Outcome, is_dry_run: bool, time: Duration) -> Result<()> {
+    for FolderCount { folder, missing, present } in folders.iter().filter(|_| is_dry_run) {
+        say(format_args!("{folder}: {missing} to write, {present} there already"))?;
+    }
+    let (missing, present) = folders
+        .iter()
+        .fold((0, 0), |(missing, present), folder| (missing + folder.missing, present + folder.present));
+    let (events, touched) = (
+        count(missing, "event"),
+        count(folders.iter().filter(|folder| folder.missing > 0).count() as u64, "folder"),
+    );
+    let mut line = match is_dry_run {
+        true => format!("would export {events} into {touched}"),
+        false => format!(
+            "exported {events} into {} in {touched}, in {:.2} s",
+            count(*files, "file"),
+            time.as_secs_f64()
+        ),
+    };
+    if present > 0 {
+        line += &format!("; {present} there already");
+    }
+    if *left_out > 0 {
+        line += &format!("; {left_out} left out, as undelivered or dead letters");
+    }
+    say(line)
+}

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs Apache Flume itself, for the tests. Needs Java and Maven.
+#
+# usage: flume.sh fetch
+#        flume.sh agent -n AGENT -f FILE [-Dname=value ...]
+set -euo pipefail
+
+here=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)
+lib=${here%/*/*}/target/flume/$(cksum <"$here/pom.xml" | cut -d ' ' -f 1)
+
+if [[ ! -d $lib ]]; then
+  mkdir -p "${lib%/*}"
+  draft=$(mktemp -d "$lib.XXXXXX")
+  mvn -B -q -f "$here/pom.xml" dependency:copy-dependencies -DoutputDirectory="$draft" </dev/null >&2
+  # Of two that fetch at once, the first wins.
+  mv -T "$draft" "$lib" || rm -r "$draft"
+fi
+[[ ${1-} == agent ]] || exit 0
+
+properties=() arguments=()
+for word in "${@:2}"; do
+  if [[ $word == -D* ]]; then properties+=("$word"); else arguments+=("$word"); fi
+done
+exec java -Xmx256m -XX:-UsePerfData -cp "$lib/*" "${properties[@]}" org.apache.flume.node.Application "${arguments[@]}"
