@@ -69,7 +69,7 @@ fn look(
         Some(scanner) if scanner.name == name => scanner,
         _ => {
             folder.sync("read-name")?;
-            Box::new(Scanner::open(folder, log, name)?)
+            Box::new(open_near_end(folder, log, name)?)
         }
     };
     if mark.sequence == name.sequence && !name.is_packed {
@@ -83,4 +83,16 @@ fn look(
     scanner.shrink();
     *newest = Some(scanner);
     Ok(ending.end_offset.max(known_end))
+}
+
+/// A scanner at a late frame that a still later one proves to have been synced, or else at the start.
+fn open_near_end(folder: &Folder, log: LogId, name: Name) -> Result<Scanner> {
+    let mut scanner = Scanner::open(folder, log, name)?;
+    let start = scanner.position;
+    if let Some(late) = scanner.leap(u64::MAX, |_| true)? {
+        let synced_to =
+            std::mem::replace(&mut scanner.position, start).saturating_sub(late.unsynced_bytes.into());
+        scanner.leap(synced_to, |_| true)?;
+    }
+    Ok(scanner)
 }

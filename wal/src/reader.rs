@@ -231,14 +231,8 @@ impl Reader {
     fn enter_segment(&mut self) -> Result<()> {
         loop {
             let opened = self.segment_of_offset().map(|name| Scanner::open(&self.folder, self.log, name));
-            let error = match opened {
-                Some(Ok(mut scanner)) => {
-                    if let Horizon::Inside(commit) = &self.horizon {
-                        scanner.use_cache(Arc::clone(commit));
-                    }
-                    (self.scanned_to, self.scanner) = (scanner.name.first_offset, Some(scanner));
-                    return Ok(());
-                }
+            let error = match opened.map(|scanner| self.approach(scanner?)) {
+                Some(Ok(())) => return Ok(()),
                 Some(Err(error)) if !error.is_not_found() => return Err(error),
                 Some(Err(error)) => error,
                 None => {
@@ -253,6 +247,21 @@ impl Reader {
             }
             self.segments = listed;
         }
+    }
+
+    /// Takes the scanner, and brings it near the offset without reading the frames on the way.
+    fn approach(&mut self, mut scanner: Scanner) -> Result<()> {
+        if let Horizon::Inside(commit) = &self.horizon {
+            scanner.use_cache(Arc::clone(commit));
+        }
+        self.scanned_to = scanner.name.first_offset;
+        if self.offset > self.scanned_to
+            && let Some(header) = scanner.leap(u64::MAX, |label| label.first_offset <= self.offset)?
+        {
+            self.scanned_to = header.label.first_offset;
+        }
+        self.scanner = Some(scanner);
+        Ok(())
     }
 
     /// Takes in the next frame. `false` if there is no whole frame that continues the offsets.

@@ -9,7 +9,7 @@ use crate::commit::Commit;
 use crate::disk::{AlignedBuf, BLOCK_BYTES, File};
 use crate::error::During;
 use crate::folder::Folder;
-use crate::frame::{self, Header, Salt};
+use crate::frame::{self, Header, Label, Salt};
 use crate::group::Group;
 use crate::segment::{self, LogId, Name};
 use crate::{Error, Result, lock, salvage};
@@ -17,6 +17,9 @@ use crate::{Error, Result, lock, salvage};
 /// Reads grow from the first size to the second while they are sequential.
 const MIN_READ_BYTES: usize = 16 << 10;
 const MAX_READ_BYTES: usize = 2 << 20;
+
+/// Less than this is quicker read than searched.
+const MIN_LEAP_BYTES: u64 = 512 << 10;
 
 pub(crate) struct Scanner {
     pub name: Name,
@@ -100,6 +103,29 @@ impl Scanner {
     /// Moves to the next valid header after the current position. If there is none, moves to just
     /// past the last byte that is not zero, if that is further on.
     pub(crate) fn resync(&mut self) -> Result<Option<Header>> {
+        self.search(u64::MAX)
+    }
+
+    /// Moves most of the way to the last frame before position `end` that `is_early`, by bisection,
+    /// and returns the header there if it has moved. No early frame may follow one that is not.
+    pub(crate) fn leap(&mut self, end: u64, is_early: impl Fn(Label) -> bool) -> Result<Option<Header>> {
+        let mut end = end.min(self.folder.disk.stat(&self.path).during("measure", &self.path)?.len);
+        let (mut start, mut found) = (self.position, None);
+        while end.saturating_sub(start) > MIN_LEAP_BYTES {
+            let middle = start.midpoint(end);
+            self.position = middle;
+            self.forget();
+            match self.search(end)?.filter(|header| self.position < end && is_early(header.label)) {
+                Some(header) => (start, found) = (self.position, Some(header)),
+                None => end = middle,
+            }
+        }
+        self.position = start;
+        Ok(found)
+    }
+
+    /// As [`Self::resync`], but it need not look past `end`.
+    fn search(&mut self, end: u64) -> Result<Option<Header>> {
         let (mut from, mut content_end) = (self.position, self.position);
         loop {
             self.load(from, MIN_READ_BYTES)?;
@@ -117,7 +143,7 @@ impl Scanner {
             if let Some(last) = bytes.iter().rposition(|byte| *byte != 0) {
                 content_end = from + last as u64 + 1;
             }
-            if bytes.len() < MIN_READ_BYTES {
+            if bytes.len() < MIN_READ_BYTES || from >= end {
                 self.position = content_end;
                 return Ok(None);
             }

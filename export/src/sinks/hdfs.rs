@@ -149,7 +149,7 @@ impl Settings {
         for (key, here, flume) in [
             ("hdfs.rollSize", "128 MiB", "1 KiB"),
             ("hdfs.rollCount", "no limit", "10 events"),
-            ("hdfs.inUsePrefix", "a dot, which hides the file,", "nothing"),
+            ("hdfs.inUsePrefix", "a dot", "nothing"),
         ] {
             if !section.is_set(key) {
                 section.note(key, format_args!("is not set, which means {here} here and {flume} in Flume"));

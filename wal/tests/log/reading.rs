@@ -6,7 +6,7 @@ use std::{io, thread};
 use flumen_wal::{Error, Log, Options, Reader};
 
 use crate::faulty_disk::hooked;
-use crate::{assert_holds, body, deliver, fill, open, options, outside_reader};
+use crate::{assert_holds, batch, body, deliver, fill, open, options, outside_reader};
 
 #[test]
 fn any_offset_can_be_sought_in_any_order_before_and_after_compression() {
@@ -128,4 +128,30 @@ fn a_read_error_that_passes_is_not_noticed_and_an_outage_is_not_damage() {
     assert!(matches!(consumer.claim(), Err(Error::Io { action: "read", .. })));
     failures.store(0, SeqCst);
     assert_eq!(consumer.claim().unwrap().unwrap().offsets(), 0..10);
+}
+
+#[test]
+fn a_seek_in_a_large_segment_finds_each_offset_and_reads_a_small_part() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3));
+    let log = Log::open(dir.path(), Options { segment_bytes: 64 << 20, ..options() }).unwrap();
+    let mut end = 0;
+    while end < 700_000 {
+        let count = [0, 1, 3, 50, 50, 1000][rng.usize(..6)] * if rng.u8(..200) == 0 { 20 } else { 1 };
+        drop(log.submit(&batch(end..end + count), &[]).unwrap());
+        end += count;
+        if rng.u8(..20) == 0 {
+            log.flush().unwrap();
+        }
+    }
+    log.flush().unwrap();
+    let read_bytes = || {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.lines().next().unwrap().strip_prefix("rchar: ").unwrap().parse::<u64>().unwrap()
+    };
+    for offset in (0..40).map(|_| rng.u64(..end)).chain([0, 1, end - 1]) {
+        let (before, mut reader) = (read_bytes(), outside_reader(dir.path()));
+        reader.seek(offset);
+        assert_eq!(reader.read().unwrap().unwrap().iter().next().unwrap().body(), body(offset).as_bytes());
+        assert!(reader.end().unwrap() == end && read_bytes() - before < 25 << 20);
+    }
 }
