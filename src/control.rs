@@ -1,8 +1,9 @@
 //! Changes to a log that an operator orders: carried out by the log's agent if that is running, and
 //! else by the command itself.
 //!
-//! An agent takes them on a socket in the log's folder, from its own user and from root, one JSON
-//! line each way.
+//! An agent takes them on a socket in the log's folder, from its own user and from root. It greets
+//! with a line feed, and then there is one JSON line each way. So an order is sent only to an agent
+//! that is ready for it, and none is left in the socket by a command that was given up.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -15,6 +16,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use flumen_component::Printable;
 use flumen_export::DeadLetters;
 use flumen_host::disk;
 use flumen_wal::Log;
@@ -46,7 +48,7 @@ impl Order {
     /// Returns the number of events that it has concerned, once it is durable.
     pub(crate) fn carry_out(&self, log: &Log) -> Result<u64> {
         let ids = match self {
-            Self::Rewind(start) => return Ok(log.rewind(*start)?),
+            Self::Rewind(start) => return DeadLetters::rewind(log, *start),
             Self::Skip(end) => return Ok(log.skip(*end)?),
             Self::Resend(ids) | Self::Drop(ids) => ids,
         };
@@ -62,7 +64,10 @@ impl Order {
 
     /// Has the agent of the log in `dir` carry it out. `None` if there is none.
     pub(crate) fn send(&self, dir: &Path) -> Option<Result<u64>> {
-        let stream = connect(dir).ok()?;
+        if Presence::of(dir) == Presence::Silent {
+            tracing::info!("waiting for the agent, which is frozen or busy with another command");
+        }
+        let stream = greeted(dir, None).ok()?;
         let answer = write_line(&stream, self).and_then(|()| read_line::<Result<u64, String>>(&stream));
         let answer = answer.context("the agent did not answer, and may have done it or not");
         Some(answer.and_then(|answer| answer.map_err(|message| anyhow!(message))))
@@ -79,9 +84,23 @@ impl Order {
     }
 }
 
-/// Whether an agent has the log in `dir`.
-pub(crate) fn is_served(dir: &Path) -> bool {
-    connect(dir).is_ok()
+/// Whether an agent has a log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Running,
+    /// It is there, and does not answer.
+    Silent,
+    Absent,
+}
+
+impl Presence {
+    pub(crate) fn of(dir: &Path) -> Self {
+        match greeted(dir, Some(2 * PATIENCE)) {
+            Ok(_) => Self::Running,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Self::Silent,
+            Err(_) => Self::Absent,
+        }
+    }
 }
 
 /// A socket's path may have only 107 bytes, so the folder is named by a descriptor.
@@ -90,8 +109,10 @@ fn at_socket<T>(dir: &Path, call: impl FnOnce(String) -> io::Result<T>) -> io::R
     call(format!("/proc/self/fd/{}/{SOCKET_NAME}", folder.as_raw_fd()))
 }
 
-fn connect(dir: &Path) -> io::Result<UnixStream> {
-    at_socket(dir, UnixStream::connect)
+fn greeted(dir: &Path, patience: Option<Duration>) -> io::Result<UnixStream> {
+    let mut stream = at_socket(dir, UnixStream::connect)?;
+    stream.set_read_timeout(patience)?;
+    stream.read_exact(&mut [0]).map(|()| stream)
 }
 
 fn write_line(mut stream: &UnixStream, value: &impl Serialize) -> Result<()> {
@@ -133,7 +154,8 @@ impl Desk {
     }
 }
 
-fn answer(stream: &UnixStream, channel: &str, log: &Log) -> Result<()> {
+fn answer(mut stream: &UnixStream, channel: &str, log: &Log) -> Result<()> {
+    stream.write_all(b"\n")?;
     stream.set_read_timeout(Some(PATIENCE))?;
     let (order, sender) = (read_line::<Order>(stream)?, rustix::net::sockopt::socket_peercred(stream)?.uid);
     let obey = || {
@@ -142,11 +164,7 @@ fn answer(stream: &UnixStream, channel: &str, log: &Log) -> Result<()> {
             "only the agent's user and root may do this"
         );
         let events = order.carry_out(log)?;
-        tracing::info!(
-            "channel {}: an operator has {}",
-            flumen_component::Printable(channel),
-            order.outcome(events)
-        );
+        tracing::info!("channel {}: an operator has {}", Printable(channel), order.outcome(events));
         Ok(events)
     };
     write_line(stream, &obey().map_err(|error| format!("{error:#}")))

@@ -16,7 +16,9 @@ pub fn parse_time(text: &str, zone: &Zone, now: Timestamp) -> Result<i64, String
         "TODAY" => now.start_of_day().map(|day| day.timestamp()),
         "YESTERDAY" => now.yesterday().and_then(|day| day.start_of_day()).map(|day| day.timestamp()),
         _ if let Ok(time) = typed.parse() => Ok(time),
-        _ if let Ok(span) = typed.to_lowercase().parse::<Span>() => {
+        _ if let Ok(span) = typed.to_lowercase().parse::<Span>()
+            && !typed.starts_with('+') =>
+        {
             now.checked_sub(span.abs()).map(|time| time.timestamp())
         }
         _ => match civil(&typed).ok_or_else(|| complaint(text))? {
@@ -111,6 +113,7 @@ mod tests {
             ("2027-01-02 3:00 PM", "not a time"),
             ("1700000000", "not a time"),
             ("", "not a time"),
+            ("+1h", "not a time"),
             ("19000y", "out of range"),
         ] {
             assert!(parse(text).is_err_and(|message| message.contains(says)), "{text}: {:?}", parse(text));

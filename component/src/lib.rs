@@ -5,6 +5,7 @@
 
 mod declare;
 mod meter;
+mod printable;
 mod problem;
 mod retry;
 mod section;
@@ -19,7 +20,8 @@ use flumen_host::disk::Disk;
 
 pub use declare::{Field, Ignored, Key, Kind};
 pub use meter::{Counter, SinkMeter, SourceMeter};
-pub use problem::{MAX_PROBLEMS, Place, Printable, Problem, Severity, nearest};
+pub use printable::{Printable, keep_secret};
+pub use problem::{MAX_PROBLEMS, Place, Problem, Severity, nearest};
 pub use retry::Retry;
 pub use section::{Claim, Entry, Section};
 pub use stop::Stop;

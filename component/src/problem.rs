@@ -1,8 +1,10 @@
 //! What is wrong with a configuration, and where.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
+
+use crate::Printable;
 
 /// No more are shown, or looked for at any cost: a file that is no configuration has one on every line.
 pub const MAX_PROBLEMS: usize = 100;
@@ -49,18 +51,6 @@ impl Display for Problem {
             Severity::Error => "error",
         };
         Printable(format_args!("{}:{line}: {severity}: {key}: {message}", file.display())).fmt(f)
-    }
-}
-
-/// Shows text with its control characters escaped, so that it cannot steer a terminal or forge a line.
-#[derive(Debug)]
-pub struct Printable<T>(pub T);
-
-impl<T: Display> Display for Printable<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut put =
-            |c: char| if c.is_control() { write!(f, "{}", c.escape_debug()) } else { f.write_char(c) };
-        self.0.to_string().chars().try_for_each(&mut put)
     }
 }
 

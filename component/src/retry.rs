@@ -54,7 +54,7 @@ impl Retry {
             next_attempt: now,
         };
         let outage = self.0.get_or_insert(fresh);
-        outage.cause = format!("{cause:#}");
+        outage.cause = Printable(format_args!("{cause:#}")).to_string();
         // Jitter keeps a fleet that lost one server from coming back to it in step.
         outage.next_attempt = now + outage.pause.mul_f64(0.5 + (flumen_host::random() % 500) as f64 / 1000.0);
         outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flumen_component::Retry;
+use flumen_component::{Printable, Retry};
 use flumen_host::{Instant, now_ms};
 use flumen_wal::{Change, Log, State};
 use serde::{Deserialize, Serialize};
@@ -62,8 +62,13 @@ impl Reporter {
             sink => format!("sink {sink}"),
         };
         match trouble {
-            None if self.health.stalled_since_ms.take().is_none() => return,
-            None => self.outage.succeeded(subject()),
+            // By the stored time, since it may be a reload or a restart that has cured it.
+            None => {
+                let Some(since_ms) = self.health.stalled_since_ms.take() else { return };
+                let seconds = (now_ms() - since_ms).max(0) as f64 / 1000.0;
+                tracing::info!("{} has recovered after {seconds:.1} s", Printable(subject()));
+                self.outage = Retry::default();
+            }
             Some(_) if self.outage.is_failing() && self.stored_at.elapsed() < STORE_PERIOD => return,
             Some(cause) => {
                 self.outage

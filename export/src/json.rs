@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flumen_wal::{Batch, Event, Events};
@@ -81,19 +81,25 @@ pub struct Reader<R> {
     /// A line that has been read, and is in no batch yet.
     line: Vec<u8>,
     number: u64,
+    latest_ms: i64,
 }
 
 impl<R: Read> Reader<R> {
-    /// Reads from `input`.
-    pub fn new(input: R) -> Self {
-        Self { input: BufReader::with_capacity(4 * BATCH_BYTES, input), line: Vec::new(), number: 0 }
+    /// Reads from `input`. A time after `latest_ms` is an error.
+    pub fn new(input: R, latest_ms: i64) -> Self {
+        Self {
+            input: BufReader::with_capacity(4 * BATCH_BYTES, input),
+            line: Vec::new(),
+            number: 0,
+            latest_ms,
+        }
     }
 
     /// Waits for an event, and returns those that have come. All before a bad line come before its error.
     pub fn next_batch(&mut self) -> Result<Option<Batch<'static>>> {
         let (mut batch, mut bytes, mut time) = (Batch::new(), 0, None);
         while bytes < BATCH_BYTES && self.has_line(batch.is_empty())? {
-            match add(&self.line, &mut batch, &mut time) {
+            match add(&self.line, &mut batch, &mut time, self.latest_ms) {
                 Ok(true) => bytes += self.line.len(),
                 Err(error) if batch.is_empty() => bail!("line {}: {error:#}", self.number),
                 Ok(false) | Err(_) => break,
@@ -125,7 +131,7 @@ impl<R: Read> Reader<R> {
 }
 
 /// Adds a line's event, unless it has another time than the batch, whose time is `batch_time`.
-fn add(line: &[u8], batch: &mut Batch<'_>, batch_time: &mut Option<String>) -> Result<bool> {
+fn add(line: &[u8], batch: &mut Batch<'_>, batch_time: &mut Option<String>, latest_ms: i64) -> Result<bool> {
     if !line.trim_ascii_start().starts_with(b"{") {
         bail!(r#"expected an object in UTF-8 on each line, such as {{"body":"text"}}"#);
     }
@@ -135,6 +141,7 @@ fn add(line: &[u8], batch: &mut Batch<'_>, batch_time: &mut Option<String>) -> R
     if batch.is_empty() {
         if let Some(text) = &time {
             let stated: Timestamp = text.parse().ok().context("the time is not like 2027-01-02T03:04:05Z")?;
+            ensure!(stated.as_millisecond() <= latest_ms, "the time {stated} is in the future");
             batch.set_time(stated.as_millisecond());
         }
         *batch_time = time.map(Cow::into_owned);

@@ -28,6 +28,8 @@ impl Leftovers {
     /// Reads them from the log, and claims the events that are in files already.
     pub(crate) fn adopt(log: &Log) -> Result<Self> {
         let (state, claims) = (log.state(), log.consumer());
+        // After a reload it may hold an intent that the log has yet to sync, or never will.
+        log.flush()?;
         let mut stores = BTreeMap::<Root, Unfinished>::new();
         for (_, intent) in state.under::<Intent>(Intent::PREFIX)? {
             claims.reserve(&intent.offsets);

@@ -19,7 +19,8 @@ use crate::{Channel, json};
 
 const DIR: &str = "dead-letters";
 const ENTRY_PREFIX: &str = "letters/entry/";
-const TOTALS_KEY: &str = "letters/totals";
+const LAST_ID_KEY: &str = "letters/last";
+const BURIED_KEY: &str = "letters/buried";
 
 /// Every segment begins with a copy of the list.
 const MAX_ENTRIES: usize = 10_000;
@@ -45,19 +46,13 @@ pub struct DeadLetters {
     resent: u64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Totals {
-    last_id: u64,
-    /// Every offset that has become a dead letter, as far as the log still has it.
-    buried: OffsetSet,
+fn last_id(state: &State) -> flumen_wal::Result<u64> {
+    Ok(state.get(LAST_ID_KEY)?.unwrap_or_default())
 }
 
-fn totals(state: &State) -> flumen_wal::Result<Totals> {
-    Ok(state.get(TOTALS_KEY)?.unwrap_or_default())
-}
-
+/// The offsets that count as delivered because they became dead letters, as far as the log still has them.
 pub(crate) fn ever_buried(state: &State) -> flumen_wal::Result<OffsetSet> {
-    Ok(totals(state)?.buried)
+    Ok(state.get(BURIED_KEY)?.unwrap_or_default())
 }
 
 fn key(id: u64) -> String {
@@ -106,7 +101,7 @@ impl DeadLetters {
                 path.display()
             );
         }
-        let mut lines = json::Reader::new(self.open(log.dir(), disk)?);
+        let mut lines = json::Reader::new(self.open(log.dir(), disk)?, i64::MAX);
         while let Some(batch) = lines.next_batch()? {
             self.resent += batch.len() as u64;
             self.events -= batch.len() as u64;
@@ -118,6 +113,25 @@ impl DeadLetters {
             drop(log.submit(&batch, &[change])?);
         }
         Ok(())
+    }
+
+    /// Whether a rewind to `start` has them all tried again from the log.
+    pub fn are_within(&self, start: u64) -> bool {
+        self.first_offset >= start
+    }
+
+    /// As [`Log::rewind`]. The letters that [are within](Self::are_within) it are forgotten, or a
+    /// resend would repeat them.
+    pub fn rewind(log: &Log, start: u64) -> Result<u64> {
+        let (mut listed, mut buried) =
+            log.inspect(|state| Ok::<_, Error>((Self::all(state)?, ever_buried(state)?)))?;
+        if buried.last().is_some_and(|last| last >= start) {
+            buried.remove(start..);
+            drop(log.record(&[Change::put(BURIED_KEY, &buried)])?);
+        }
+        let events = log.rewind(start)?;
+        listed.retain(|entry| entry.are_within(start));
+        Self::discard(&listed, log).map(|()| events)
     }
 
     /// Forgets them for good.
@@ -133,7 +147,7 @@ impl DeadLetters {
 /// Removes the files that are no longer listed. The one after the last may be in the making.
 pub(crate) fn sweep(log: &Log) -> Result<()> {
     let (last_id, listed) =
-        log.inspect(|state| Ok::<_, Error>((totals(state)?.last_id, DeadLetters::all(state)?)))?;
+        log.inspect(|state| Ok::<_, Error>((last_id(state)?, DeadLetters::all(state)?)))?;
     if last_id == 0 {
         return Ok(());
     }
@@ -167,8 +181,8 @@ impl Graveyard {
         changes: impl FnOnce(&OffsetSet) -> Vec<Change>,
     ) -> Result<()> {
         let (_turn, log) = (self.turn.lock().expect("a panic ends the delivery"), channel.log);
-        let (mut totals, listed, skipped_to) = log.inspect(|state| {
-            Ok::<_, Error>((totals(state)?, DeadLetters::all(state)?, state.oldest_undelivered()))
+        let (id, listed, skipped_to) = log.inspect(|state| {
+            Ok::<_, Error>((last_id(state)? + 1, DeadLetters::all(state)?, state.oldest_undelivered()))
         })?;
         let mut left = offsets.clone();
         left.remove(..skipped_to);
@@ -178,16 +192,15 @@ impl Graveyard {
             return Err(io::Error::new(ErrorKind::QuotaExceeded, advice)).context(reason.to_owned());
         }
 
-        totals.last_id += 1;
-        let path = path(log.dir(), totals.last_id);
+        let path = path(log.dir(), id);
         let (buried, bytes, checksum) = copy(channel, &mut left, &path, room)
             .with_context(|| format!("cannot write {}", path.display()))?;
         let mut changes = changes(&left);
         let entry = buried.first().map(|first_offset| DeadLetters {
-            id: totals.last_id,
+            id,
             time_ms: flumen_host::now_ms(),
             sink: channel.sink_name().to_owned(),
-            reason: reason.to_owned(),
+            reason: Printable(reason).to_string(),
             first_offset,
             events: buried.len(),
             bytes,
@@ -195,22 +208,25 @@ impl Graveyard {
             resent: 0,
         });
         if let Some(entry) = &entry {
-            totals.buried.remove(..log.offsets().start);
-            totals.buried.merge(&buried);
+            let mut all = log.inspect(ever_buried)?;
+            all.remove(..log.offsets().start);
+            all.merge(&buried);
             changes.extend([
                 Change::put(key(entry.id), entry),
-                Change::put(TOTALS_KEY, &totals),
+                Change::put(LAST_ID_KEY, &id),
+                Change::put(BURIED_KEY, &all),
                 Change::Deliver(buried),
             ]);
         }
         channel.record_durably(&changes)?;
         *offsets = left;
         // A flood of them is reported as it doubles.
-        if let Some(DeadLetters { id, events, .. }) = entry.filter(|_| (listed.len() + 1).is_power_of_two()) {
-            let advice = "see flumen dead-letters";
+        if let Some(DeadLetters { events, .. }) = entry.filter(|_| (listed.len() + 1).is_power_of_two()) {
             tracing::error!(
                 "{}",
-                Printable(format_args!("{events} events are dead letters, number {id} ({advice}): {reason}"))
+                Printable(format_args!(
+                    "a sink gave up on {events} of its events, as number {id} in flumen dead-letters: {reason}"
+                ))
             );
         }
         Ok(())

@@ -151,12 +151,14 @@ struct Runner<'a> {
 impl Runner<'_> {
     fn run(mut self) {
         let (bell, mut retry) = (self.ending.bell(), Retry::default());
-        let (mut busy_at, meter) = (Instant::now(), self.channel.meter);
+        let (mut busy_at, mut has_just_failed, meter) = (Instant::now(), false, self.channel.meter);
         while !self.ending.has_come(self.log) {
             let mut wake_at = retry.resting_until();
             if wake_at.is_none() {
                 let delivered = meter.delivered.get();
-                match self.turn(retry.is_failing()) {
+                let turn = self.turn(retry.is_failing());
+                has_just_failed = turn.is_err();
+                match turn {
                     Ok(Turn::Busy) => busy_at = Instant::now(),
                     Ok(Turn::Idle(due)) => {
                         wake_at = Some(due.unwrap_or(Instant::now() + IDLE_TURN));
@@ -185,6 +187,10 @@ impl Runner<'_> {
                 let longest = if self.ending.drain.is_raised() { DRAINING_TURN } else { IDLE_TURN };
                 bell.wait((wake_at - Instant::now()).min(longest));
             }
+        }
+        // It holds nothing, and tidying up would only wait for the same failure.
+        if has_just_failed && self.log.backlog() > 0 {
+            return;
         }
         if let Err(error) = self.let_go() {
             let (name, error) = (self.channel.sink_name(), Printable(format!("{error:#}")));

@@ -16,7 +16,7 @@ fuzz_target!(|input: &[u8]| {
 
 /// Appends the lines up to the first bad one, and replays them.
 fn through_a_log(lines: Vec<u8>) -> Vec<u8> {
-    let mut reader = json::Reader::new(&lines[..]);
+    let mut reader = json::Reader::new(&lines[..], i64::MAX);
     let batches: Vec<_> = std::iter::from_fn(|| reader.next_batch().ok()?).collect();
     if batches.is_empty() {
         return Vec::new();

@@ -11,6 +11,8 @@ mod sources;
 mod stream;
 mod tail;
 
+use std::path::Path;
+
 use anyhow::Result;
 use flumen_component::Kind;
 
@@ -41,7 +43,13 @@ pub trait Source: Send {
         false
     }
 
-    /// Does what can fail the agent's start. Every source starts before any runs.
+    /// Whether it would take events from a local file of this path.
+    fn would_read(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Does what can fail the agent's start. Every source starts before any runs, and one that
+    /// never runs must leave its positions as they were.
     fn start(&mut self, outlet: &mut Outlet) -> Result<()>;
 
     /// Sends events to the outlet, until its stop is raised at the latest.

@@ -36,6 +36,7 @@ pub(super) enum Outcome {
 pub(super) struct Flow {
     console: Console,
     mode: Mode,
+    began_ms: i64,
     progress: Progress,
     channels: Vec<OpenChannel>,
     sources: Vec<RunningSource>,
@@ -48,9 +49,17 @@ pub(super) struct Flow {
 impl Flow {
     pub(super) fn start(plan: Plan, mode: Mode, console: &Console) -> Result<Self> {
         let (channels, sources, delivered, failures) = Default::default();
-        let progress = Progress::new(mode.shows_progress);
-        let mut flow =
-            Self { console: console.clone(), mode, progress, channels, sources, delivered, failures };
+        let (began_ms, progress) = (flumen_host::now_ms(), Progress::new(mode.shows_progress));
+        let mut flow = Self {
+            console: console.clone(),
+            mode,
+            began_ms,
+            progress,
+            channels,
+            sources,
+            delivered,
+            failures,
+        };
         tracing::info!("{}", plan.heading());
         flow.adopt(plan).map(|_| flow)
     }
@@ -119,7 +128,7 @@ impl Flow {
                 .iter()
                 .filter(|_| open.delivery.is_none())
                 .for_each(|sink| tracing::info!("{sink}"));
-            self.roster(&plan, planned).store(open.log())?;
+            Roster::edit(open.log(), |roster| *roster = self.roster(&plan, planned))?;
         }
         storage::report(&plan, &opened);
 
@@ -136,7 +145,8 @@ impl Flow {
         for (planned, outlet) in plan.sources.into_iter().zip(outlets) {
             self.sources.push(RunningSource::run(planned, outlet, until, bell)?);
         }
-        self.console.board.view().agent = plan.agent;
+        let view = &mut self.console.board.view();
+        (view.agent, view.failure) = (plan.agent, None);
         Ok(has_started)
     }
 
@@ -158,13 +168,14 @@ impl Flow {
         let running = running.map(|running| (running.shown.name.clone(), running.origin.clone()));
         let starting =
             plan.sources_of(&planned.name).map(|planned| (planned.name.clone(), planned.source.origin()));
+        let sinks = planned.sinks.iter().map(|planned| (planned.name.clone(), planned.sink.destination()));
+        let without_secrets = |(name, place)| (name, Printable(place).to_string());
         Roster {
-            sources: running.chain(starting).collect(),
-            sinks: planned
-                .sinks
-                .iter()
-                .map(|planned| (planned.name.clone(), planned.sink.destination()))
-                .collect(),
+            sources: running.chain(starting).map(without_secrets).collect(),
+            sinks: sinks.map(without_secrets).collect(),
+            zone: plan.zone.to_string(),
+            refused_reload: None,
+            ran_until_ms: None,
             max_bytes: planned.channel.options.max_bytes,
             min_free_bytes: planned.channel.options.min_free_bytes,
         }
@@ -259,11 +270,16 @@ impl Flow {
         retry: &mut Retry,
     ) -> Result<Outcome> {
         let served = self.serve(planner, retry);
+        // A drain reads only as far as its files went when it began.
+        let ran_until_ms = Some(if self.mode.drains { self.began_ms } else { flumen_host::now_ms() });
         self.stop_sources(|_| true);
         self.drain(|_| true, !self.mode.drains);
         *tally += self.delivered;
-        let flushed = self.channels.iter().try_for_each(|open| open.log().flush());
-        match (flushed.map_err(Error::from).and(served), self.failures.drain(..).next()) {
+        let flushed = self.channels.iter().try_for_each(|open| {
+            Roster::edit(open.log(), |roster| roster.ran_until_ms = ran_until_ms)?;
+            Ok(open.log().flush()?)
+        });
+        match (flushed.and(served), self.failures.drain(..).next()) {
             (Err(error), _) => Ok(Outcome::Failed(error)),
             // Of a log that a reload has closed since.
             (_, Some(error)) if matches!(error.downcast_ref(), Some(flumen_wal::Error::Failed(_))) => {
@@ -294,8 +310,11 @@ impl Flow {
                 self.failures.push(anyhow!("channel {} is full, and no sink takes from it", open.name()));
                 break;
             }
-            if let Some(plan) = planner.propose() {
-                self.reload(plan, planner)?;
+            if let Some(proposal) = planner.propose() {
+                self.console.board.view().is_reloading = true;
+                let reloaded = self.reload(proposal, planner);
+                self.console.board.view().is_reloading = false;
+                reloaded?;
                 continue;
             }
             self.watch(WATCH_PERIOD);
@@ -307,17 +326,22 @@ impl Flow {
     }
 
     /// Fails only if the old plan cannot be had back either.
-    fn reload(&mut self, plan: Plan, planner: &mut dyn Planner) -> Result<()> {
-        match self.adopt(plan) {
-            Ok(has_changed) => {
+    fn reload(&mut self, proposal: Result<Plan>, planner: &mut dyn Planner) -> Result<()> {
+        tracing::info!("reloading");
+        let error = match proposal.map(|plan| self.adopt(plan)) {
+            Ok(Ok(has_changed)) => {
                 planner.accept();
                 tracing::info!("reloaded{}", if has_changed { "" } else { ", and nothing has changed" });
+                return Ok(());
             }
-            Err(error) => {
-                self.adopt(planner.plan()?)?;
-                super::reload::report_refusal(error);
-            }
-        }
+            Ok(Err(error)) => self.adopt(planner.plan()?).map(|_| error)?,
+            Err(error) => error,
+        };
+        let why = Printable(format_args!("{error:#}")).to_string();
+        self.channels.iter().try_for_each(|open| {
+            Roster::edit(open.log(), |roster| roster.refused_reload = Some(why.clone()))
+        })?;
+        tracing::error!("not reloaded, and the old flow goes on: {why}");
         Ok(())
     }
 }

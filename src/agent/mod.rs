@@ -11,7 +11,7 @@ mod worker;
 
 use std::ops::AddAssign;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -56,7 +56,7 @@ pub(crate) trait Planner {
     fn plan(&self) -> Result<Plan>;
 
     /// A plan that is to replace the present one, if there is any now.
-    fn propose(&mut self) -> Option<Plan> {
+    fn propose(&mut self) -> Option<Result<Plan>> {
         None
     }
 
@@ -92,27 +92,25 @@ impl AddAssign for Tally {
 /// `flumen agent`.
 pub(crate) fn run(options: AgentOptions, process: Process, drains: bool) -> Result<()> {
     let (address, console) = (monitor::Address::of(&process)?, Console::default());
-    let (mut files, plan) = reload::Files::load(options, process)?;
+    // Before the configuration, whose filters can take their time.
+    let is_asked = Arc::<AtomicBool>::default();
+    if !drains {
+        signal_hook::flag::register(SIGHUP, Arc::clone(&is_asked)).context("cannot listen for signals")?;
+    }
+    let (mut files, plan) = reload::Files::load(options, process, is_asked)?;
     if drains {
-        return serve(plan, &mut || files.plan(), drains, console, None);
+        return serve(plan, &mut || files.plan(), drains, console);
     }
     if let Some(address) = address {
         monitor::start(address, Arc::clone(&console.board))?;
     }
-    let asks_for_reload = Arc::clone(&files.is_asked);
-    serve(plan, &mut files, drains, console, Some(asks_for_reload))
+    serve(plan, &mut files, drains, console)
 }
 
-/// Makes this process an agent, which stops on a signal. With `asks_for_reload`, SIGHUP sets that.
-pub(crate) fn serve(
-    plan: Plan,
-    planner: &mut dyn Planner,
-    drains: bool,
-    console: Console,
-    asks_for_reload: Option<Arc<AtomicBool>>,
-) -> Result<()> {
+/// Makes this process an agent, which stops on a signal.
+pub(crate) fn serve(plan: Plan, planner: &mut dyn Planner, drains: bool, console: Console) -> Result<()> {
     let began = Instant::now();
-    heed_signals(console.clone(), asks_for_reload, drains)?;
+    heed_signals(console.clone(), drains)?;
     let agent = Agent::start(plan, Mode { drains, shows_progress: drains, takes_orders: true }, console)?;
     let Some(Tally { events, files }) = agent.run(planner)? else { return Ok(()) };
     let into = if files > 0 { format!(" into {}", count(files, "file")) } else { String::new() };
@@ -159,7 +157,7 @@ impl Agent {
                 break;
             }
             // There is no flow to keep, and the new plan may be the cure.
-            let plan = planner.propose().inspect(|_| planner.accept());
+            let plan = planner.propose().and_then(Result::ok).inspect(|_| planner.accept());
             started = Flow::start(plan.map_or_else(|| planner.plan(), Ok)?, mode, &console);
         }
         if mode.drains {
@@ -170,14 +168,11 @@ impl Agent {
     }
 }
 
-fn heed_signals(console: Console, asks_for_reload: Option<Arc<AtomicBool>>, drains: bool) -> Result<()> {
-    let heeded = [SIGTERM, SIGINT].into_iter().chain(asks_for_reload.as_ref().map(|_| SIGHUP));
+fn heed_signals(console: Console, drains: bool) -> Result<()> {
+    let heeded = [SIGTERM, SIGINT].into_iter().chain((!drains).then_some(SIGHUP));
     let mut signals = Signals::new(heeded).context("cannot listen for signals")?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for _ in signals.forever().take_while(|signal| *signal == SIGHUP) {
-            asks_for_reload.iter().for_each(|is_asked| is_asked.store(true, Ordering::Relaxed));
-            console.bell.ring();
-        }
+        signals.forever().take_while(|signal| *signal == SIGHUP).for_each(|_| console.bell.ring());
         console.stop.raise();
         std::thread::sleep(STOP_TIME);
         // On a thread of its own: standard error may be the very thing that is stuck.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result};
-use flumen_component::{Printable, Problem, Severity};
+use anyhow::{Result, bail};
+use flumen_component::Severity;
 
 use super::Planner;
 use crate::cli::AgentOptions;
@@ -26,7 +26,7 @@ pub(super) struct Files {
     current: Setup,
     proposed: Option<Setup>,
     /// Set by SIGHUP.
-    pub is_asked: Arc<AtomicBool>,
+    is_asked: Arc<AtomicBool>,
     /// The files when they were last read, and when they were last looked at, which is since then.
     read: Stamps,
     seen: (Stamps, Instant),
@@ -34,17 +34,29 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn load(mut options: AgentOptions, process: Process) -> Result<(Self, Plan)> {
+    pub(super) fn load(
+        mut options: AgentOptions,
+        process: Process,
+        is_asked: Arc<AtomicBool>,
+    ) -> Result<(Self, Plan)> {
         let read = stamps(&options);
         let current = Setup::load(&options, &process)?;
         let plan = current.plan(Severity::Warning, crate::show)?;
         // Another agent would have other logs.
         options.name = Some(current.agent.clone());
         let (seen, look_at) = ((read.clone(), Instant::now()), Instant::now());
-        Ok((
-            Self { options, process, current, proposed: None, is_asked: Arc::default(), read, seen, look_at },
-            plan,
-        ))
+        Ok((Self { options, process, current, proposed: None, is_asked, read, seen, look_at }, plan))
+    }
+
+    fn read_again(&mut self) -> Result<Plan> {
+        self.read = stamps(&self.options);
+        if let Some((path, _)) =
+            self.options.files().iter().zip(&self.read).find(|(_, stamp)| stamp.is_none())
+        {
+            bail!("{} is gone, or is no regular file", path.display());
+        }
+        let setup = self.proposed.insert(Setup::load(&self.options, &self.process)?);
+        Ok(setup.plan(Severity::Warning, |problem| tracing::warn!("{problem}"))?)
     }
 
     fn has_changed(&mut self) -> bool {
@@ -78,24 +90,11 @@ impl Planner for Files {
         Ok(self.current.plan_quietly()?)
     }
 
-    fn propose(&mut self) -> Option<Plan> {
-        if !self.is_asked.swap(false, Ordering::Relaxed) && !self.has_changed() {
-            return None;
-        }
-        self.read = stamps(&self.options);
-        let show = |problem: &Problem| tracing::warn!("{problem}");
-        let loaded = Setup::load(&self.options, &self.process)
-            .and_then(|setup| Ok((setup.plan(Severity::Warning, show)?, setup)));
-        let (plan, setup) = loaded.map_err(|invalid| report_refusal(invalid.into())).ok()?;
-        self.proposed = Some(setup);
-        Some(plan)
+    fn propose(&mut self) -> Option<Result<Plan>> {
+        (self.is_asked.swap(false, Ordering::Relaxed) || self.has_changed()).then(|| self.read_again())
     }
 
     fn accept(&mut self) {
         self.proposed.take().into_iter().for_each(|setup| self.current = setup);
     }
-}
-
-pub(super) fn report_refusal(error: Error) {
-    tracing::error!("{}", Printable(format_args!("not reloaded, and the old flow goes on: {error:#}")));
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::process::{Command, Stdio};
 
-use flumen_component::{Problem, Severity};
+use flumen_component::{Problem, Severity, keep_secret};
 
 use super::{Entries, Lookups, problem};
 
@@ -42,7 +42,10 @@ impl Filters {
             let mut value = parts.next().unwrap_or_default().to_owned();
             for part in parts {
                 match self.reference(part).map(|(filter, name, rest)| (filter.get(name, lookups), rest)) {
-                    Some((Ok(found), rest)) => value.extend([&found, rest]),
+                    Some((Ok(found), rest)) => {
+                        keep_secret(&found);
+                        value.extend([&found, rest]);
+                    }
                     other => {
                         if let Some((Err(cause), _)) = other {
                             problems.push(problem(

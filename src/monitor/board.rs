@@ -6,6 +6,7 @@ use anyhow::Result;
 use flumen_component::{SinkMeter, SourceMeter};
 use flumen_wal::Log;
 
+use crate::control::Presence;
 use crate::status::{Status, Subject};
 
 /// Whoever looks keeps the lock, so no log stays open through this once it has been taken off.
@@ -17,6 +18,8 @@ pub(crate) struct View {
     pub agent: String,
     /// Why nothing is running.
     pub failure: Option<String>,
+    /// A channel that is missing meanwhile is no failure.
+    pub is_reloading: bool,
     pub sources: Vec<Shown<Arc<SourceMeter>>>,
     pub channels: Vec<Shown<ShownLog>>,
     pub sinks: Vec<Shown<Arc<SinkMeter>>>,
@@ -71,9 +74,9 @@ impl View {
         let mut status = Status::new();
         for Shown { name, gauges: ShownLog { log, .. }, .. } in &self.channels {
             let (dir, disk, summary, reader) = (log.dir(), &**log.disk(), log.summary(), log.reader());
-            status.add(Subject { name, dir, disk, summary, reader, is_running: true })?;
+            status.add(Subject { name, dir, disk, summary, reader, presence: Presence::Running })?;
         }
-        if self.channels.is_empty() {
+        if self.channels.is_empty() && !self.is_reloading {
             status.problems.push(format!(
                 "the agent is not running: {}",
                 self.failure.as_deref().unwrap_or("it is starting or stopping")

@@ -11,10 +11,17 @@ use crate::status::Status;
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 pub(super) fn metrics(view: &View, status: &Status) -> String {
-    let healthy = u8::from(status.problems.is_empty());
-    let mut text = format!(
-        "# HELP flumen_healthy Whether events flow.\n# TYPE flumen_healthy gauge\nflumen_healthy {healthy}\n"
-    );
+    let mut text = String::new();
+    for (name, help, is_so) in [
+        ("flumen_healthy", "Whether events flow.", status.problems.is_empty()),
+        (
+            "flumen_last_reload_successful",
+            "Whether the flow is that of the last file that was read.",
+            status.warnings.is_empty(),
+        ),
+    ] {
+        let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} gauge\n{name} {}", u8::from(is_so));
+    }
     let out = &mut text;
     write(
         out,

@@ -117,6 +117,11 @@ impl Setup {
         self.plan(Severity::Error, |_| {})
     }
 
+    /// What can be built of a configuration that has errors, if any channel can. It must not be run.
+    pub(crate) fn salvage(&self) -> Option<Plan> {
+        Builder::new(self, &mut Vec::new()).build().ok().filter(|plan| !plan.channels.is_empty())
+    }
+
     pub(super) fn first_file(&self) -> &Path {
         &self.first_file
     }

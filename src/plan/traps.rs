@@ -16,6 +16,18 @@ pub(super) fn report(plan: &Plan, claims: &[Claim], section: &mut Section<'_>) {
                 format_args!("no source feeds {name}, so it only delivers what its log holds"),
             );
         }
+        for sink in &channel.sinks {
+            let Some(file) = sink.sink.blueprint().and_then(|blueprint| blueprint.local_example()) else {
+                continue;
+            };
+            if let Some(source) = plan.sources_of(name).find(|source| source.source.would_read(&file)) {
+                let message = format!(
+                    "{} reads the files that {} writes, so events go round for ever",
+                    source.name, sink.name
+                );
+                section.warn(&format!("sinks.{}.type", sink.name), message);
+            }
+        }
         let [first, others @ ..] = &channel.sinks[..] else { continue };
         if let Some(other) = others.iter().find(|other| other.sink.destination() != first.sink.destination())
         {

@@ -1,4 +1,4 @@
-//! What an agent notes in each log about the flow around it, so that the log alone can tell.
+//! What an agent notes in each log about itself, so that the log alone can tell.
 
 use anyhow::Result;
 use flumen_wal::{Change, Log, Options, State};
@@ -13,16 +13,25 @@ pub(crate) struct Roster {
     pub sinks: Vec<(String, String)>,
     pub max_bytes: Option<u64>,
     pub min_free_bytes: Option<u64>,
+    pub zone: String,
+    /// Why the last reload did not happen.
+    pub refused_reload: Option<String>,
+    /// Until when its sources were reading, if it has stopped in order.
+    pub ran_until_ms: Option<i64>,
 }
 
 impl Roster {
-    pub(super) fn of(state: &State) -> Result<Self> {
+    pub(crate) fn of(state: &State) -> Result<Self> {
         Ok(state.get(KEY)?.unwrap_or_default())
     }
 
-    pub(crate) fn store(&self, log: &Log) -> Result<()> {
-        if log.inspect(Self::of)? != *self {
-            drop(log.record(&[Change::put(KEY, self)])?);
+    /// Changes the log's roster, without waiting for the sync.
+    pub(crate) fn edit(log: &Log, edit: impl FnOnce(&mut Self)) -> Result<()> {
+        let before = log.inspect(Self::of)?;
+        let mut roster = before.clone();
+        edit(&mut roster);
+        if roster != before {
+            drop(log.record(&[Change::put(KEY, &roster)])?);
         }
         Ok(())
     }

@@ -23,6 +23,7 @@ impl Status {
             page.text += "all is flowing\n";
         }
         self.problems.iter().for_each(|problem| page.text += &format!("problem: {}\n", Printable(problem)));
+        self.warnings.iter().for_each(|warning| page.text += &format!("warning: {}\n", Printable(warning)));
         self.sources.iter().for_each(|source| page.source(source));
         for channel in &self.channels {
             page.channel(channel);

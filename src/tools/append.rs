@@ -12,6 +12,9 @@ use super::{Format, Target};
 use crate::progress::Progress;
 use crate::words::{count, print};
 
+/// Retention waits for the latest time in a segment, so a mistyped year would keep it for good.
+const MAX_AHEAD_MS: i64 = 24 * 3_600_000;
+
 pub(crate) fn append(target: &Target, format: Format) -> Result<()> {
     let (log, dir) = (target.open()?, Printable(target.dir.display()));
     let start = log.offsets().end;
@@ -45,7 +48,7 @@ impl Input {
 fn copy(log: &Log, format: Format) -> Result<Option<Ack>> {
     let mut input = match format {
         Format::Text => Input::Text(Lines::new(io::stdin())),
-        Format::Json => Input::Json(json::Reader::new(io::stdin())),
+        Format::Json => Input::Json(json::Reader::new(io::stdin(), flumen_host::now_ms() + MAX_AHEAD_MS)),
     };
     let (mut last, mut events) = (None, 0);
     let mut progress = Progress::new(!io::IsTerminal::is_terminal(&io::stdin()));

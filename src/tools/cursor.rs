@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use flumen_export::DeadLetters;
 
 use super::selection::Point;
 use super::{LogOptions, Target, for_each, only};
-use crate::control::Order;
+use crate::control::{Order, Presence};
 use crate::plan::{Invalid, Process};
 use crate::words::{self, confirm, count, say};
 
@@ -50,12 +51,12 @@ pub(crate) fn cursor(
         (_, Some(to)) => (only(targets)?, to),
     };
     let mut reader = target.reader()?;
-    let offset = Point::parse("--to", &to, &target)?.find(&mut reader, &target, action == Action::Skip)?;
-    let summary = target.summary()?;
-    let (state, end) = (&summary.state, summary.offsets.end);
-    if offset > end {
-        bail!("offset {offset} is past the end of the log, which has {}", words::offsets(&summary.offsets));
+    let point = Point::parse("--to", &to, &target)?;
+    if action == Action::Rewind {
+        point.require_retained(&mut reader, &target, "")?;
     }
+    let (offset, summary) = (point.find(&mut reader, &target)?, target.summary()?);
+    let (state, end) = (&summary.state, summary.offsets.end);
 
     let (order, verb, events, offsets) = if action == Action::Rewind {
         let delivered = state.delivered(offset..end);
@@ -83,6 +84,20 @@ pub(crate) fn cursor(
         "{events} {} {verb}: among {offsets}, from {first} to {last}",
         if is_dry_run { "would" } else { "will" }
     ))?;
+    let letters: u64 = DeadLetters::all(state)?
+        .iter()
+        .filter(|entry| entry.are_within(offset))
+        .map(|entry| entry.events)
+        .sum();
+    match action {
+        Action::Rewind if letters > 0 => {
+            say(format_args!("among them {}, to be tried again from the log", count(letters, "dead letter")))?
+        }
+        Action::Skip if Presence::of(&target.dir) != Presence::Absent => {
+            say("those in files that are open now are delivered all the same")?
+        }
+        _ => {}
+    }
     if is_dry_run {
         return Ok(());
     }

@@ -4,14 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
-use flumen_component::nearest;
+use flumen_component::{Value, Zone, nearest};
 use flumen_export::{Backfill, Blueprint, FolderCount, Outcome, Scope};
-use flumen_wal::Hold;
+use flumen_wal::{Hold, Summary};
 
 use super::selection::SelectionOptions;
 use super::{Format, LogOptions, Target, only};
 use crate::plan::{Invalid, Process};
 use crate::progress::Progress;
+use crate::status::Roster;
+use crate::time::timestamp;
 use crate::words::{count, say};
 
 const HOLD_POLL: Duration = Duration::from_millis(100);
@@ -54,8 +56,12 @@ pub(crate) fn export(options: ExportOptions, process: &Process, is_dry_run: bool
     };
     // What is no log must not get a folder for the hold.
     target.reader()?;
+    let criteria = options.selection.parse(&target)?;
     let _hold = (!is_dry_run).then(|| take_hold(&target)).transpose()?;
-    let (mut selection, summary) = (options.selection.open(&target)?, target.summary()?);
+    let (mut selection, summary) = (criteria.open(&target)?, target.summary()?);
+    if other_sinks.is_some() && !process.properties.contains_key("user.timezone") {
+        require_agents_zone(&target, &summary)?;
+    }
     let end = selection.end(&target, Some(&summary))?.min(summary.offsets.end);
     let offsets = selection.reader.offset().min(end)..end;
 
@@ -69,7 +75,7 @@ pub(crate) fn export(options: ExportOptions, process: &Process, is_dry_run: bool
         }
         backfill.finish()
     };
-    let outcome = write().context("the export has stopped, and can be run again")?;
+    let outcome = write().context("the export has stopped")?;
     report(&outcome, is_dry_run, began.elapsed())?;
     selection.check_whole()
 }
@@ -91,6 +97,20 @@ fn through_sink(name: &str, targets: Vec<Target>) -> Result<(Target, Blueprint, 
     bail!(Invalid(format!("there is no sink {name}, only: {}{}", all.join(", "), nearest(name, &all))))
 }
 
+/// In another zone its events would go to other folders, and be missing there.
+fn require_agents_zone(target: &Target, summary: &Summary) -> Result<()> {
+    let (own, agents) = (&target.environment.zone, Roster::of(&summary.state)?.zone);
+    let seasons = [0, 91, 182, 273].map(|days| timestamp(flumen_host::now_ms() - days * 86_400_000));
+    if Zone::parse(&agents)
+        .is_ok_and(|zone| seasons.iter().any(|time| zone.0.to_offset(*time) != own.0.to_offset(*time)))
+    {
+        bail!(Invalid(format!(
+            "the agent runs in the time zone {agents}, and this command in {own}; pass -Duser.timezone={agents}"
+        )));
+    }
+    Ok(())
+}
+
 fn take_hold(target: &Target) -> Result<Hold> {
     let mut attempts = 0u64;
     loop {
@@ -107,12 +127,11 @@ fn take_hold(target: &Target) -> Result<Hold> {
 }
 
 fn report(Outcome { folders, files, left_out }: &Outcome, is_dry_run: bool, time: Duration) -> Result<()> {
-    for FolderCount { folder, missing, present } in folders.iter().filter(|_| is_dry_run) {
+    for FolderCount { folder, missing, present, .. } in folders.iter().filter(|_| is_dry_run) {
         say(format_args!("{folder}: {missing} to write, {present} there already"))?;
     }
-    let (missing, present) = folders
-        .iter()
-        .fold((0, 0), |(missing, present), folder| (missing + folder.missing, present + folder.present));
+    let sum = |part: fn(&FolderCount) -> u64| folders.iter().map(part).sum::<u64>();
+    let missing = sum(|folder| folder.missing);
     let (events, touched) = (
         count(missing, "event"),
         count(folders.iter().filter(|folder| folder.missing > 0).count() as u64, "folder"),
@@ -125,11 +144,13 @@ fn report(Outcome { folders, files, left_out }: &Outcome, is_dry_run: bool, time
             time.as_secs_f64()
         ),
     };
-    if present > 0 {
-        line += &format!("; {present} there already");
-    }
-    if *left_out > 0 {
-        line += &format!("; {left_out} left out, as undelivered or dead letters");
-    }
+    let rest = [
+        (sum(|folder| folder.present), "there already"),
+        (sum(|folder| folder.elsewhere), "left to the other sinks that delivered them"),
+        (*left_out, "left out, as undelivered or dead letters"),
+    ];
+    line.extend(
+        rest.iter().filter(|(events, _)| *events > 0).map(|(events, fate)| format!("; {events} {fate}")),
+    );
     say(line)
 }

@@ -23,7 +23,7 @@ use flumen_wal::{Error, Log, Options, Reader, Summary};
 use crate::agent;
 use crate::cli::AgentOptions;
 use crate::control::Order;
-use crate::plan::{Invalid, PlannedChannel, PlannedSink, Process, Setup};
+use crate::plan::{Invalid, Plan, PlannedChannel, PlannedSink, Process, Setup};
 use crate::time::{show_time, timestamp};
 use crate::words::say;
 pub(crate) use append::append;
@@ -155,6 +155,17 @@ impl LogOptions {
     }
 
     pub(crate) fn targets(self, process: &Process) -> Result<Vec<Target>> {
+        self.find(process, |setup| setup.plan(Severity::Error, crate::show))
+    }
+
+    /// For a command that only looks, and is needed most when an edit has gone wrong.
+    fn targets_despite_errors(self, process: &Process) -> Result<Vec<Target>> {
+        self.find(process, |setup| {
+            setup.plan(Severity::Error, crate::show).or_else(|invalid| setup.salvage().ok_or(invalid))
+        })
+    }
+
+    fn find(self, process: &Process, plan: fn(&Setup) -> Result<Plan, Invalid>) -> Result<Vec<Target>> {
         let Self { log, conf_file, name, channel, data_dir } = self;
         if let Some(dir) = log {
             // Its agent may keep more than the defaults do, and it is not for us to remove that.
@@ -174,7 +185,7 @@ impl LogOptions {
             }]);
         }
         let setup = Setup::load(&AgentOptions::of(conf_file, name, data_dir), process)?;
-        let mut channels = setup.plan(Severity::Error, crate::show)?.channels;
+        let mut channels = plan(&setup)?.channels;
         if let Some(wanted) = channel {
             let names: Vec<_> = channels.iter().map(|channel| channel.name.clone()).collect();
             channels.retain(|channel| channel.name == wanted);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use flumen_component::Printable;
 use flumen_export::json;
@@ -12,9 +12,8 @@ use flumen_wal::Events;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::selection::{Selection, SelectionOptions};
-use super::{Format, LogOptions, Target};
+use super::{Format, LogOptions, Target, only};
 use crate::plan::Process;
-use crate::words;
 
 /// How often a follower looks for more.
 const FOLLOW_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -43,8 +42,8 @@ pub(crate) fn replay(
     ReplayOptions { log, selection, count, follow, format }: ReplayOptions,
     process: &Process,
 ) -> Result<()> {
-    let target = log.target(process)?;
-    let mut selection = selection.open(&target)?;
+    let target = only(log.targets_despite_errors(process)?)?;
+    let mut selection = selection.parse(&target)?.open(&target)?;
     let mut printer = Printer::new(format, count.unwrap_or(u64::MAX))?;
     match printer.print(&mut selection, &target, follow) {
         Err(error)
@@ -79,18 +78,13 @@ impl Printer {
     }
 
     fn print(&mut self, selection: &mut Selection, target: &Target, follows: bool) -> Result<()> {
-        let start = selection.reader.offset();
-        // Finding the end takes longer than finding the first events, so those go out first.
-        let has_begun = self.step(selection, u64::MAX)?;
+        // Finding the end of a span of time takes longer than finding the first events, so those go out first.
+        self.step(selection, u64::MAX)?;
         self.out.flush()?;
         if self.left == 0 {
             return Ok(());
         }
         let end = if follows { u64::MAX } else { selection.end(target, None)? };
-        if !has_begun && start > selection.reader.end()? {
-            let offsets = target.summary()?.offsets;
-            bail!("offset {start} is past the end of the log, which has {}", words::offsets(&offsets));
-        }
         loop {
             while self.left > 0 && self.step(selection, end)? {}
             self.out.flush()?;

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::Target;
 use crate::plan::Invalid;
 use crate::time::parse_time;
-use crate::words::count;
+use crate::words::{self, count};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 enum By {
@@ -64,8 +64,8 @@ impl Point {
         })
     }
 
-    /// Its offset. If retention has removed events from there on, that is the oldest one if `is_partial`, and else an error.
-    pub(super) fn find(self, reader: &mut Reader, target: &Target, is_partial: bool) -> Result<u64> {
+    /// Fails if retention has removed events from here on, and names the oldest that is left.
+    pub(super) fn require_retained(self, reader: &mut Reader, target: &Target, advice: &str) -> Result<()> {
         let (oldest, removed_until_ms) = reader.retained()?;
         let is_removed = match self {
             Self::Start | Self::End => false,
@@ -74,28 +74,34 @@ impl Point {
                 removed_until_ms.is_some_and(|removed_until_ms| time_ms <= removed_until_ms)
             }
         };
-        if is_removed && !is_partial {
-            let left = match reader.time_from(oldest)? {
-                Some(time_ms) => {
-                    format!("the oldest that is left is offset {oldest}, from {}", target.show_time(time_ms))
-                }
-                None => format!("none is left, and the next will be offset {oldest}"),
-            };
-            bail!(Removed(left));
+        if !is_removed {
+            return Ok(());
         }
+        let left = match reader.time_from(oldest)? {
+            Some(time_ms) => {
+                format!("the oldest that is left is offset {oldest}, from {}", target.show_time(time_ms))
+            }
+            None => format!("none is left, and the next will be offset {oldest}"),
+        };
+        bail!("retention has removed some of these events; {left}{advice}")
+    }
+
+    /// Its offset, or the oldest if that has been removed.
+    pub(super) fn find(self, reader: &mut Reader, target: &Target) -> Result<u64> {
         Ok(match self {
-            Self::Start => oldest,
+            Self::Start => reader.retained()?.0,
             Self::End => reader.end()?,
-            Self::Offset(offset) => offset.max(oldest),
+            Self::Offset(offset) if offset > reader.end()? => {
+                bail!(
+                    "offset {offset} is past the end of the log, which has {}",
+                    words::offsets(&target.summary()?.offsets)
+                )
+            }
+            Self::Offset(offset) => offset.max(reader.retained()?.0),
             Self::Time(time_ms) => reader.seek_time(time_ms).map(|()| reader.offset())?,
         })
     }
 }
-
-/// Says what is left.
-#[derive(Debug, thiserror::Error)]
-#[error("retention has removed some of these events; {0}")]
-struct Removed(String);
 
 pub(super) fn time(flag: &str, text: &str, target: &Target) -> Result<i64> {
     let parsed = parse_time(text, &target.environment.zone, Timestamp::now());
@@ -113,45 +119,55 @@ pub(super) struct Selection {
     lost: u64,
 }
 
+/// A selection that has been read from the command line, and not yet looked for.
+pub(super) struct Criteria {
+    since: Option<i64>,
+    until: Option<i64>,
+    from: Option<Point>,
+    options: SelectionOptions,
+}
+
 impl SelectionOptions {
-    pub(super) fn open(self, target: &Target) -> Result<Selection> {
-        let since = self.since.map(|text| time("--since", &text, target)).transpose()?;
-        let until = self.until.map(|text| time("--until", &text, target)).transpose()?;
-        let from = self.from.map(|text| Point::parse("--from", &text, target)).transpose()?;
+    pub(super) fn parse(self, target: &Target) -> Result<Criteria> {
+        let since = self.since.as_ref().map(|text| time("--since", text, target)).transpose()?;
+        let until = self.until.as_ref().map(|text| time("--until", text, target)).transpose()?;
+        let from = self.from.as_ref().map(|text| Point::parse("--from", text, target)).transpose()?;
         if let Some((since, until)) = since.zip(until).filter(|(since, until)| since >= until) {
             let (since, until) = (target.show_time(since), target.show_time(until));
             bail!(Invalid(format!(
                 "--since, {since}, is not before --until, {until}; a range ends just before its --until"
             )));
         }
+        Ok(Criteria { since, until, from, options: self })
+    }
+}
 
+impl Criteria {
+    pub(super) fn open(self, target: &Target) -> Result<Selection> {
+        let Self { since, until, from, options: SelectionOptions { by, header, partial, .. } } = self;
         let mut reader = target.reader()?;
-        let mut find = |point: Point| {
-            point.find(&mut reader, target, self.partial).map_err(|error| {
-                match error.downcast_ref::<Removed>() {
-                    Some(removed) => anyhow::anyhow!("{removed}. With --partial, what is left is taken"),
-                    None => error,
-                }
-            })
-        };
-        let start = match (from, since) {
-            (Some(from), _) => find(from)?,
-            (None, Some(since)) if self.by == By::Append => find(Point::Time(since))?,
-            // A header can name any time, but what was appended before `since` is unlikely to name a later one.
-            (None, Some(since)) => find(Point::Time(since)).and(find(Point::Start))?,
-            (None, None) => find(Point::Start)?,
-        };
+        // A header can name any time, but what was appended before `since` is unlikely to name a later one.
+        let bounds = [
+            from,
+            since.map(Point::Time).filter(|_| matches!(from, None | Some(Point::Start))),
+            until.map(Point::Time),
+        ];
+        for bound in bounds.into_iter().flatten().filter(|_| !partial) {
+            bound.require_retained(&mut reader, target, ". With --partial, what is left is taken")?;
+        }
+        let start = from.or(since.filter(|_| by == By::Append).map(Point::Time)).unwrap_or(Point::Start);
+        let start = start.find(&mut reader, target)?;
         reader.seek(start);
-        let header = |text: String| match text.split_once('=') {
+        let split = |text: String| match text.split_once('=') {
             Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
             None => (text, None),
         };
         Ok(Selection {
             reader,
             times: since.unwrap_or(i64::MIN)..until.unwrap_or(i64::MAX),
-            by: self.by,
-            headers: self.header.into_iter().map(header).collect(),
-            takes_what_is_left: self.partial || matches!((from, since), (None | Some(Point::Start), None)),
+            by,
+            headers: header.into_iter().map(split).collect(),
+            takes_what_is_left: partial || matches!((from, since), (None | Some(Point::Start), None)),
             lost: 0,
         })
     }

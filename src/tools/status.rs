@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::selection::time;
 use super::{LogOptions, Target};
-use crate::control;
+use crate::control::Presence;
 use crate::plan::Process;
 use crate::progress::Progress;
 use crate::status::{Status, Subject};
@@ -23,13 +23,13 @@ pub(crate) struct StatusOptions {
     /// Prints one JSON object, with every file's position
     #[arg(long)]
     json: bool,
-    /// First waits until all that came before this time is delivered
+    /// First waits until delivery is complete through this time
     #[arg(long, value_name = "TIME")]
     wait: Option<String>,
 }
 
 pub(crate) fn status(StatusOptions { log, json, wait }: StatusOptions, process: &Process) -> Result<()> {
-    let targets = log.targets(process)?;
+    let targets = log.targets_despite_errors(process)?;
     let zone = &process.environment(1)?.zone;
     let wanted = wait.zip(targets.first()).map(|(text, target)| time("--wait", &text, target)).transpose()?;
     let mut progress = Progress::new(wanted.is_some());
@@ -50,10 +50,16 @@ pub(crate) fn status(StatusOptions { log, json, wait }: StatusOptions, process: 
 
 fn look(targets: &[Target]) -> Result<Status> {
     let mut status = Status::new();
+    // A channel may be in the file, and not in the running flow yet.
+    let has_any = targets.iter().any(|target| target.dir.exists());
     for target in targets {
         let (name, dir, disk) = (&target.name, &target.dir, &*target.options.disk);
+        if has_any && !dir.exists() {
+            status.warnings.push(format!("channel {name} has no log yet"));
+            continue;
+        }
         let (summary, reader) = (target.summary()?, target.reader()?);
-        status.add(Subject { name, dir, disk, summary, reader, is_running: control::is_served(dir) })?;
+        status.add(Subject { name, dir, disk, summary, reader, presence: Presence::of(dir) })?;
     }
     Ok(status)
 }

@@ -49,6 +49,7 @@ fn it_warns_of_wiring_that_cannot_be_meant() {
         &second,
         "
         sources = r s
+        sources.r.filegroups.g = {dir}/out/.*
         channels = c unread unfed
         sinks = k n
         sources.s.channels = unread
@@ -62,6 +63,7 @@ fn it_warns_of_wiring_that_cannot_be_meant() {
         &[
             "warning: a.channels: no sink takes from unread",
             "warning: a.channels: no source feeds unfed",
+            "warning: a.sinks.k.type: r reads the files that k writes",
             "warning: a.sources.s.positionFile: a.sources.r.positionFile has the position file",
         ],
     );

@@ -23,7 +23,7 @@ fn one_refused_event_of_a_hundred_is_a_dead_letter_with_its_reason_and_can_be_re
     for is_running in [false, true] {
         let site = site_with(100, 100, "");
         let original = site.print("replay --from 99 --format json");
-        site.drain().assert_says(0, &["delivered 99 events", "1 events are dead letters"]);
+        site.drain().assert_says(0, &["delivered 99 events", "gave up on 1 of its events"]);
         assert_eq!((site.output(), site.backlog()), (lines(0, 0..99), Some(0)));
         site.run("dead-letters").assert_says(
             0,
@@ -81,4 +81,20 @@ fn letters_that_have_been_changed_are_not_resent_unnoticed() {
     fs::write(&file, fs::read_to_string(&file).unwrap().replace("long/", "")).unwrap();
     site.run("dead-letters resend").assert_says(1, &["is not as it was written", "append --format json"]);
     assert_eq!((site.backlog(), &site.status()["channels"][0]["dead_letters"]), (Some(0), &2.into()));
+}
+
+#[test]
+fn a_rewind_tries_dead_letters_again_and_lists_none_twice() {
+    let site = site_with(4, 4, "");
+    for _ in 0..2 {
+        site.drain();
+        site.run("dead-letters").assert_says(0, &["has 1 dead letter\n"]);
+        site.run("cursor rewind --to 3").assert_says(0, &["among them 1 dead letter"]);
+    }
+    site.configure(&[TAIL, TO_FILES]);
+    site.drain();
+    site.run("dead-letters").assert_says(0, &["has 0 dead letters"]);
+    fs::remove_dir_all(site.path("out")).unwrap();
+    site.print("export --from 0 --sink k");
+    assert_eq!(site.output(), lines(0, 0..4));
 }

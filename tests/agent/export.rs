@@ -228,6 +228,43 @@ fn exported_files_whose_record_is_gone_or_damaged_are_not_guessed_at() {
     fs::remove_file(record).unwrap();
     site.run(ALL_TO_HOURS).assert_says(1, &["whose record there is gone", "--force"]);
     assert_eq!(site.output(), all);
+    site.print(&format!("{ALL_TO_HOURS} --force"));
+    site.run(ALL_TO_HOURS).assert_says(0, &["exported 0 events"]);
+}
+
+#[test]
+fn files_that_others_have_named_after_ours_are_left_alone() {
+    let site = site("");
+    append_hours(&site, 0..1, 10);
+    site.print(ALL_TO_HOURS);
+    let name = site.out_files()[0].split_off(3);
+    for copy in [format!("_{name}"), format!(".{name}.crc"), format!("{name}.bak")] {
+        site.write(&format!("out/00/{copy}"), "theirs");
+    }
+    let files = site.out_files();
+    site.run(ALL_TO_HOURS).assert_says(0, &["exported 0 events"]);
+    assert_eq!(site.out_files(), files);
+}
+
+#[test]
+fn what_this_sink_has_delivered_is_restored_though_another_has_too() {
+    let other = "sinks = n\nsinks.n.channel = c\nsinks.n.type = null";
+    let site = site(other);
+    let all = append_hours(&site, 0..1, 10);
+    let export = || {
+        site.configure(&[TAIL, TO_FILES, FOR_EVER, other, "sinks = k n"]);
+        site.run(ALL_THROUGH_SINK)
+    };
+    site.drain();
+    export().assert_says(0, &["exported 0 events", "10 left to the other sinks"]);
+    site.configure(&[TAIL, TO_FILES, FOR_EVER]);
+    site.print("cursor rewind --to 0");
+    site.drain();
+    fs::remove_dir_all(site.path("out")).unwrap();
+    export().assert_says(0, &["exported 10 events"]);
+    assert_eq!(site.output(), all);
+    Finished::of(site.tool(ALL_THROUGH_SINK).env("TZ", "Asia/Tokyo"))
+        .assert_says(2, &["pass -Duser.timezone=UTC"]);
 }
 
 #[test]
@@ -241,6 +278,8 @@ fn slips_and_a_folder_that_cannot_be_written_are_named() {
         ("export --since 1h --sink K1", 2, "there is no sink K1, only: k, n"),
         ("export --since 1h --sink n", 2, "writes no files"),
         ("export --since 1h --to s3://bucket/x", 2, "s3: is not available"),
+        ("export --from 0 --to=", 2, "--to: is empty"),
+        ("export --from 11 --to out", 1, "past the end"),
         ("export --from 0 --to file/below", 1, "Not a directory"),
     ] {
         site.run(words).assert_says(code, &[says]);

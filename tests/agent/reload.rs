@@ -90,6 +90,7 @@ fn a_changed_file_is_noticed_and_one_that_cannot_work_leaves_the_old_flow() {
     site.configure(&[TAIL, TO_FILES, moved, "sinks.k.hdfs.rollSize = 1MB"]);
     agent.wait_for_log("not reloaded, and the old flow goes on: the configuration has 1 error");
     assert!(agent.log().contains("agent.conf:17: error: a.sinks.k.hdfs.rollSize"));
+    site.run("status").assert_says(0, &["all is flowing", "warning: the last reload was refused"]);
     site.write("agent.conf", "");
     assert!(agent.reload().contains("has no agent"));
 
@@ -103,6 +104,7 @@ fn a_changed_file_is_noticed_and_one_that_cannot_work_leaves_the_old_flow() {
     site.configure(&[TAIL, TO_FILES, moved]);
     agent.wait_for_log("/out/moved");
     assert_flows_into("out/moved");
+    assert!(!site.print("status").contains("warning"));
     agent.stop();
     assert_eq!(site.output(), lines(0, 0..2));
 }
@@ -125,4 +127,36 @@ fn a_channel_that_is_renamed_delivers_first_and_one_that_is_removed_says_what_it
     assert!(agent.reload().contains("5 undelivered events stay in"));
     agent.stop();
     assert_eq!(site.output(), lines(0, 0..15));
+}
+
+#[test]
+fn a_channel_or_source_that_is_renamed_and_renamed_back_repeats_nothing_even_after_a_refusal() {
+    let site = Site::new(&[TAIL, TO_FILES]);
+    let (agent, taken) = (site.start_ready(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let channel = "channels = d\nchannels.d.type = file\nsources.r.channels = d\nsinks.k.channel = d";
+    let refused = format!(
+        "{channel}\n{NETCAT}\nsources.net.channels = d\nsources.net.port = {}",
+        taken.local_addr().unwrap().port()
+    );
+    let source = TAIL.replace(".r.", ".s.") + "\nsources = s\nsources.s.channels = c";
+    for (round, keys) in (0..).zip([&refused, channel, "", &source, "", channel]) {
+        site.append("in/app.log", lines(0, 10 * round..10 * round + 10));
+        site.wait_for_output(lines(0, 0..10 * round + 10).len());
+        site.configure(&[TAIL, TO_FILES, keys]);
+        assert_eq!(agent.reload().contains("not reloaded"), round == 0);
+    }
+    agent.stop();
+    site.drain();
+    assert_eq!(site.output(), lines(0, 0..60));
+}
+
+#[test]
+fn a_log_that_is_deleted_under_its_agent_is_begun_anew() {
+    let site = Site::new(&[TAIL, TO_FILES]);
+    let agent = site.start_ready();
+    site.rename("data/c", "data/gone");
+    agent.wait_for_log("the agent is stalled");
+    site.append("in/app.log", "line\n");
+    site.wait_for_output(5);
+    assert_eq!(site.print("replay"), "line\n");
 }

@@ -109,6 +109,7 @@ fn a_bad_json_line_is_named_and_those_before_it_are_stored() {
         (r#"{"headers":{}}"#, "either body or body_base64"),
         (r#"{"body":"x","headers":{"n":1}}"#, "expected a string"),
         (r#"{"body":"x","time":"monday"}"#, "the time is not like"),
+        (r#"{"body":"x","time":"2720-01-01T00:00:00Z"}"#, "is in the future"),
         (r#"{"body_base64":"!"}"#, "body_base64"),
         (r#"{"body":"x""#, "EOF"),
     ] {
@@ -130,7 +131,7 @@ fn what_retention_has_removed_is_an_error_that_names_the_oldest_left() {
     expire(&site);
     site.run("replay --from 0").assert_says(1, &["none is left, and the next will be offset 20"]);
     let left = append_hours(&site, 5..6, 10);
-    for start in ["--from 19", "--since 2020-03-01T01:00"] {
+    for start in ["--from 19", "--since 2020-03-01T01:00", "--from start --since 2020-03-01"] {
         let refused = site.run(&format!("replay {start}"));
         refused.assert_says(
             1,
@@ -141,6 +142,7 @@ fn what_retention_has_removed_is_an_error_that_names_the_oldest_left() {
             (String::new(), left.clone())
         );
     }
+    site.run("replay --until 2020-03-01T00:30").assert_says(1, &["retention has removed"]);
     for start in ["replay", "replay --from 20", "replay --since 2020-03-01T01:01"] {
         assert_eq!(site.print(start), left);
     }

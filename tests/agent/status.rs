@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::Stdio;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::events::{FOR_EVER, append_hours, time_ms};
@@ -68,7 +70,10 @@ fn a_sources_lag_shows_with_no_agent_and_holds_back_the_complete_time() {
     site.append("in/app.log", &read);
     site.drain();
     let (complete, drained_at) = (|| time(&site.status()["sinks"][0]["complete_through"]), Timestamp::now());
+    let agent = site.start_ready();
     wait_until("time moves on while there is nothing to read", || complete() > drained_at);
+    agent.stop();
+    assert!(complete() > drained_at && complete() == complete());
 
     site.append("in/app.log", &unread);
     let file = |position: usize| json!([{"path": site.path("in/app.log"), "position": position, "unread_bytes": unread.len()}]);
@@ -76,7 +81,49 @@ fn a_sources_lag_shows_with_no_agent_and_holds_back_the_complete_time() {
     assert!(complete() < drained_at);
     site.rename("in/app.log", "in/app.log.1");
     site.append("in/app.log", &unread);
-    assert_eq!(site.status()["sources"][0]["files"], file(0));
+    assert_eq!(site.status()["sources"][0]["files"][0], file(0)[0]);
+    assert_eq!(site.status()["sources"][0]["unread_bytes"], 2 * unread.len());
+}
+
+#[test]
+fn an_agent_that_reads_nothing_or_is_frozen_is_not_called_flowing() {
+    let site = Site::new(&[TAIL, TO_FILES]).unprivileged();
+    site.append("in/app.log", "line\n");
+    let written_at = std::time::SystemTime::now() - Duration::from_secs(60);
+    site.open("in/app.log").set_modified(written_at).unwrap();
+    site.chmod("in/app.log", 0);
+    let agent = site.start_ready();
+    agent.wait_for_log("cannot read");
+    wait_until("it shows", || site.print("status").contains("problem: source r is not reading"));
+    assert!(time(&site.status()["sinks"][0]["complete_through"]) < written_at.try_into().unwrap());
+
+    site.chmod("in/app.log", 0o644);
+    site.wait_for_output(5);
+    site.run("status").assert_says(0, &["all is flowing"]);
+    agent.signal(Signal::STOP);
+    site.run("status").assert_says(0, &["problem: the agent of channel c does not answer"]);
+    site.spawn(&mut site.tool("cursor rewind --to 0")).wait_for_log("waiting for the agent");
+    agent.signal(Signal::CONT);
+    site.run("status").assert_says(0, &["all is flowing"]);
+    assert!(!agent.stop().contains("rewound"));
+}
+
+#[test]
+fn a_filters_secret_is_in_no_log_status_or_message() {
+    let filter =
+        "configfilters = f\nconfigfilters.f.type = env\nsinks.k.sink.directory = {dir}/${f['SECRET']}";
+    let site = Site::new(&[TAIL, TO_FILE_ROLL, filter]);
+    site.append("in/app.log", "line\n");
+    let with_secret = |words| {
+        let Finished { stdout, stderr, .. } = Finished::of(site.tool(words).env("SECRET", "hunter\"2"));
+        stdout + &stderr
+    };
+    let agent = site.spawn(site.agent().env("SECRET", "hunter\"2"));
+    agent.wait_for_log("is stalled");
+    let stored = Finished::of(&mut site.flumen(&["status", "--log", "data/c", "--json"])).stdout;
+    for text in [agent.stop(), stored, with_secret("check"), with_secret("status")] {
+        assert!(text.contains("/***") && !text.contains("hunter"), "{text}");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What a log can tell of its past, beside its events.
 
+use flumen_host::now_ms;
 use serde::de::DeserializeOwned;
 
 use crate::frame::{self, Kind};
@@ -18,8 +19,11 @@ impl Reader {
             if oldest.first_offset == 0 {
                 return Ok((0, None));
             }
-            let state = recovery::snapshot(&self.folder, self.log, oldest)?;
-            Ok((oldest.first_offset, Some(state.map_or(i64::MAX, |state| state.times.peak_ms))))
+            // An event from a clock that had leapt ahead must not make all later times look removed.
+            let snapshot = recovery::snapshot(&self.folder, self.log, oldest)?;
+            let latest_ms =
+                snapshot.map_or_else(now_ms, |(taken_ms, state)| taken_ms.min(state.times.peak_ms));
+            Ok((oldest.first_offset, Some(latest_ms)))
         };
         // The oldest segment may be packed or removed under us.
         let mut attempts = std::iter::repeat_with(look).take(8);

@@ -76,6 +76,13 @@ impl Janitor {
         let mut last_failure = None;
         while !signals.is_closing.load(Ordering::Relaxed) && commit.check().is_ok() {
             let ticked = lock(janitor).tick();
+            // Its open files would go on taking events that no opening could find.
+            if ticked.as_ref().is_err_and(Error::is_not_found)
+                && let Err(gone) = lock(janitor).folder.space()
+                && gone.is_not_found()
+            {
+                return commit.fail(gone);
+            }
             let failure = ticked.as_ref().err().map(Error::to_string);
             if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
                 tracing::warn!("log maintenance failed and will be tried again: {failure}");

@@ -45,16 +45,6 @@ impl OffsetSet {
         self.0.remove_range(offsets);
     }
 
-    /// Whether it holds this offset.
-    pub fn contains(&self, offset: u64) -> bool {
-        self.0.contains(offset)
-    }
-
-    /// Whether it holds all of `other`.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.0.is_superset(&other.0)
-    }
-
     /// Those of `offsets` that it holds, at a cost that does not grow with the set.
     pub fn within(&self, offsets: Range<u64>) -> Self {
         Self(Self::from(offsets).0 & &self.0)
@@ -71,7 +61,7 @@ impl OffsetSet {
     }
 
     /// Stores each run in its smallest form.
-    pub fn compact(&mut self) {
+    pub(crate) fn compact(&mut self) {
         self.0.optimize();
     }
 

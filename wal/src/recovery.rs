@@ -133,14 +133,16 @@ fn newest_snapshot(folder: &Folder, log: LogId, segments: &[Name]) -> Result<usi
     Ok(0)
 }
 
-/// The state at the start of a segment. `None` if that is damaged.
-pub(crate) fn snapshot(folder: &Folder, log: LogId, name: Name) -> Result<Option<State>> {
+/// The time and the state at the start of a segment. `None` if that is damaged.
+pub(crate) fn snapshot(folder: &Folder, log: LogId, name: Name) -> Result<Option<(i64, State)>> {
     let mut scanner = Scanner::open(folder, log, name)?;
     let Some(header) = scanner.frame()? else { return Ok(None) };
     // A repaired segment may have lost its snapshot, and begin with a whole frame all the same.
     let mut state = None;
     Unpacked::default().visit(header.label, scanner.payload(scanner.position, &header), |label, payload| {
-        state = (label.kind == Kind::Snapshot).then(|| postcard::from_bytes(payload).ok()).flatten();
+        state = (label.kind == Kind::Snapshot)
+            .then(|| Some((label.time_ms, postcard::from_bytes(payload).ok()?)))
+            .flatten();
         None
     });
     Ok(state)

@@ -21,8 +21,10 @@ pub struct FolderCount {
     pub folder: String,
     /// Those that it lacked.
     pub missing: u64,
-    /// Those that it had, or that another sink has put elsewhere.
+    /// Those that it had.
     pub present: u64,
+    /// Those that only another sink has delivered, to another place.
+    pub elsewhere: u64,
 }
 
 pub(super) struct Folder {
@@ -32,6 +34,7 @@ pub(super) struct Folder {
     exported: BTreeMap<u64, OffsetSet>,
     /// In files of sinks.
     delivered: OffsetSet,
+    elsewhere: OffsetSet,
 }
 
 impl Folder {
@@ -46,48 +49,58 @@ impl Folder {
         let Destination { root, store, naming, .. } = destination;
         let count = FolderCount { folder: format!("{root}{path}"), ..FolderCount::default() };
         let names = or_absent(store.list(path)).with_context(|| format!("cannot list {}", count.folder))?;
-        let record = Record::read(records.log, root, &**store, path, &names, scope.is_forced)?;
+        let mut record = Record::read(records.log, root, &**store, path, &names, scope.is_forced)?;
         let (mut exported, mut others) = (BTreeMap::<u64, OffsetSet>::new(), Vec::new());
         for name in &names {
-            let is_hidden = name.starts_with(['.', '_']);
             match record.files.get(name) {
                 Some(parts) => parts
                     .iter()
                     .for_each(|(epoch, offsets)| exported.entry(*epoch).or_default().merge(offsets)),
-                None if record.is_draft(name)
-                    || naming.has_tag(name) && (is_hidden || naming.is_in_use(name)) =>
-                {
+                None if record.is_draft(name) || naming.is_in_use(name) => {
                     let stray = format!("{path}/{name}");
                     if !scope.is_dry_run {
                         store.remove(&stray).with_context(|| format!("cannot remove {root}{stray}"))?;
                     }
                 }
-                None if naming.has_tag(name) && !scope.is_forced => bail!(
-                    "{root}{path}/{name} is from an export of this log, whose record there is gone; \
-                     remove that export's files, whose numbers end like this one's, or use --force"
-                ),
                 None if name.starts_with(Record::PREFIX) => {}
-                None => others.push(name.as_str()),
+                None if !naming.is_final(name) || name.starts_with(['.', '_']) => others.push(name.as_str()),
+                // So that later exports are not stopped by it.
+                None if scope.is_forced => drop(record.files.insert(name.clone(), Vec::new())),
+                None => bail!(
+                    "{root}{path}/{name} is from an export of this log, whose record there is gone; remove the \
+                     files whose numbers end in the same nine digits, or repeat their events with --force"
+                ),
             }
         }
-        if scope.is_forced {
-            return Ok(Self { record, count, exported: BTreeMap::new(), delivered: OffsetSet::default() });
+        let mut folder = Self {
+            record,
+            count,
+            exported: BTreeMap::new(),
+            delivered: OffsetSet::default(),
+            elsewhere: OffsetSet::default(),
+        };
+        if !scope.is_forced {
+            folder.exported = exported;
+            (folder.delivered, folder.elsewhere) =
+                receipts.accounted_for(&folder.count.folder, &others, || records.reader())?;
         }
-        let delivered = receipts.accounted_for(&count.folder, &others, || records.reader())?;
-        Ok(Self { record, count, exported, delivered })
+        Ok(folder)
     }
 
     /// Counts `events`, and returns the runs of them that the folder lacks.
     pub(super) fn missing(&mut self, events: Events<'_>) -> impl Iterator<Item = Range<u64>> + use<> {
         let exported = self.exported.get(&events.epoch());
-        if exported.is_none() && self.delivered.is_empty() {
+        if exported.is_none() && self.delivered.is_empty() && self.elsewhere.is_empty() {
             self.count.missing += events.len();
             return Either::Left([events.offsets()].into_iter());
         }
         let mut missing = OffsetSet::from(events.offsets());
         exported.into_iter().chain([&self.delivered]).for_each(|present| missing.subtract(present));
+        let absent = missing.len();
+        missing.subtract(&self.elsewhere);
+        self.count.present += events.len() - absent;
+        self.count.elsewhere += absent - missing.len();
         self.count.missing += missing.len();
-        self.count.present += events.len() - missing.len();
         Either::Right(missing.runs().collect::<Vec<_>>().into_iter())
     }
 }

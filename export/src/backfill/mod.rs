@@ -77,7 +77,7 @@ impl Backfill {
             blueprint,
             covered: scope.other_sinks.is_some().then(|| delivered.clone()),
             left_out: 0,
-            receipts: Receipts::new(delivered, summary, scope.other_sinks.clone().unwrap_or_default()),
+            receipts: Receipts::new(delivered, summary, &scope),
             scope,
             records,
         })

@@ -33,6 +33,9 @@ pub struct Blueprint {
 impl Blueprint {
     /// Files of text or JSON in a local folder or under a URI, either with escapes.
     pub fn for_folder(folder: &str, is_json: bool, environment: &Environment) -> Result<Self, String> {
+        if folder.trim().is_empty() {
+            return Err("is empty".into());
+        }
         let (root, template) = if folder.contains("://") || split_uri(folder).0.eq_ignore_ascii_case("file") {
             let (root, path) = Root::split(folder, environment.conf_dir.as_deref())?;
             let template = root.template(path)?;
@@ -49,6 +52,15 @@ impl Blueprint {
         let (template, format) =
             (template.join(Template::literal("FlumeData")), Format { serializer, appends_newline: true });
         Ok(Self::plain(root, template, suffix.into(), format, environment))
+    }
+
+    /// A path like those of its final files, if they are local and all in one folder.
+    pub fn local_example(&self) -> Option<PathBuf> {
+        let Destination { root, naming, .. } = &self.destination;
+        Some(
+            format!("{}.1{}", self.router.fixed_path().filter(|_| *root == Root::Local)?, naming.suffix)
+                .into(),
+        )
     }
 
     /// With the `hdfs` sink's defaults for all the rest. `stem` gives the folder and the file prefix.

@@ -99,13 +99,17 @@ impl Naming {
         Self { suffix, in_use_prefix: ".".into(), in_use_suffix: ".tmp".into(), tag: None }
     }
 
-    /// Whether the number in a name has this naming's own tag.
-    pub(crate) fn has_tag(&self, name: &str) -> bool {
-        let tags = name.split('.').filter_map(|part| part.get(16..25));
-        tags.filter_map(|tag| tag.parse().ok()).any(|tag| Some(tag) == self.tag)
+    /// Whether a name is that of a final file with this naming's own tag.
+    pub(crate) fn is_final(&self, name: &str) -> bool {
+        let stamp =
+            self.tag.and_then(|tag| name.strip_suffix(&format!("{tag:09}{}", self.suffix))?.rsplit_once('.'));
+        stamp.is_some_and(|(_, stamp)| !stamp.is_empty() && stamp.bytes().all(|byte| byte.is_ascii_digit()))
     }
 
+    /// The same for a file that is in use.
     pub(crate) fn is_in_use(&self, name: &str) -> bool {
-        name.starts_with(&self.in_use_prefix) && name.ends_with(&self.in_use_suffix)
+        name.strip_prefix(&self.in_use_prefix)
+            .and_then(|name| name.strip_suffix(&self.in_use_suffix))
+            .is_some_and(|name| self.is_final(name))
     }
 }

@@ -124,6 +124,11 @@ impl Router {
         }
     }
 
+    /// The one bucket, if the template has no escapes.
+    pub(crate) fn fixed_path(&self) -> Option<&str> {
+        if let [Part::Literal(path)] = &self.template.0[..] { Some(path) } else { None }
+    }
+
     /// The bucket of the first event, and a run of events from there that share it.
     pub(crate) fn route<'a>(&mut self, events: Events<'a>) -> Option<(&str, Events<'a>)> {
         let mut rest = events.iter();

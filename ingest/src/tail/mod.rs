@@ -98,6 +98,8 @@ pub(crate) struct Tailer {
     /// Whether [`Self::progress`] has changed since it was last shown.
     has_advanced: bool,
     split_parts: u64,
+    /// The groups that the start has begun, until that is stored.
+    begun: Vec<(String, Option<start::Tailed>)>,
 }
 
 impl Tailer {
@@ -110,6 +112,7 @@ impl Tailer {
         show_period: Duration,
         mut show: impl FnMut(&Self),
     ) -> Result<()> {
+        self.store_start(outlet)?;
         let bell = Bell::default();
         outlet.stop().notify(&bell.waker());
         let mut watch =

@@ -14,6 +14,18 @@ pub(crate) struct Group {
     pub headers: Vec<(String, String)>,
 }
 
+impl Group {
+    /// The pattern, as text.
+    pub(crate) fn regex(&self) -> &str {
+        self.id.rsplit('/').next().unwrap_or(&self.id)
+    }
+
+    pub(crate) fn matches(&self, path: &Path) -> bool {
+        path.parent() == Some(&self.folder)
+            && path.file_name().is_some_and(|name| self.pattern.matches(&name.to_string_lossy()))
+    }
+}
+
 /// Where rotation puts its number or date.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Style {
@@ -41,8 +53,7 @@ pub(super) struct Groups {
 impl Groups {
     /// The first group that matches.
     pub(super) fn find(&self, path: &Path) -> Option<usize> {
-        let (folder, name) = (path.parent()?, path.file_name()?.to_string_lossy());
-        let found = self.list.iter().position(|group| group.folder == folder && group.pattern.matches(&name));
+        let found = self.list.iter().position(|group| group.matches(path));
         found.filter(|_| !self.own_files.iter().any(|own| own == path))
     }
 

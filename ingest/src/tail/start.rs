@@ -9,6 +9,7 @@ use flumen_host::disk::Followed;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::ChunkReader;
+use super::lag::Scope;
 use super::mark::Mark;
 use super::names::Groups;
 use super::table::{Number, Table};
@@ -34,7 +35,7 @@ pub(crate) struct Import {
 
 /// Stored for each group that has been tailed, so that what is new in it came while we were away.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Tailed {
+pub(super) struct Tailed {
     /// The last foreign imports that it had.
     imported: Option<u64>,
 }
@@ -71,6 +72,7 @@ impl Tailer {
             seeks_heirs: false,
             has_advanced: false,
             split_parts: 0,
+            begun: Vec::new(),
         };
 
         let tailed: HashMap<_, _> = outlet
@@ -82,7 +84,6 @@ impl Tailer {
             tailer.groups.list.iter().map(|group| format!("{prefix}group/{}", group.id)).collect();
         let before: Vec<_> = keys.iter().map(|key| tailed.get(key)).collect();
         tailer.begin(start, &before);
-        tailer.table.save(outlet)?;
 
         // A folder that could not be listed has yet to show what it had at the start.
         let has_begun = |group: &super::Group| {
@@ -93,9 +94,16 @@ impl Tailer {
             |key: &String| tailed.get(key).is_none_or(|before| now.imported.is_some() && *before != now);
         let begun =
             keys.into_iter().zip(&tailer.groups.list).filter(|(key, group)| is_news(key) && has_begun(group));
-        outlet.update(&begun.map(|(key, _)| (key, Some(now.clone()))).collect::<Vec<_>>())?;
+        tailer.begun = begun.map(|(key, _)| (key, Some(now.clone()))).collect();
         tailer.is_started = true;
         Ok(tailer)
+    }
+
+    /// Stores where the start has put each file. Until then the start can be given up without a trace.
+    pub(super) fn store_start(&mut self, outlet: &mut Outlet) -> flumen_wal::Result<()> {
+        self.table.save(outlet)?;
+        outlet.update(&std::mem::take(&mut self.begun))?;
+        Scope::store(&self.groups, outlet)
     }
 
     fn begin(&mut self, start: &Start, before: &[Option<&Tailed>]) {

@@ -99,7 +99,6 @@ impl Role {
             &mut || scenario.plan(&disk),
             self == Self::Drains,
             Console::default(),
-            None,
         )
     }
 }

@@ -49,11 +49,11 @@ impl Planner for Operator {
         self.plan_of(self.edition)
     }
 
-    fn propose(&mut self) -> Option<Plan> {
+    fn propose(&mut self) -> Option<Result<Plan>> {
         *self.reload_at.as_mut().filter(|at| **at <= Instant::now() && !self.life.calm.is_raised())? =
             Instant::now() + PAUSE;
         self.proposed = self.edition ^ (random() & random());
-        self.plan_of(self.proposed).ok()
+        Some(self.plan_of(self.proposed))
     }
 
     fn accept(&mut self) {

@@ -338,6 +338,10 @@ impl Commit {
         lock(&self.queue)
     }
 
+    pub(crate) fn fail(&self, cause: Error) {
+        drop(self.stop(lock(&self.queue), cause));
+    }
+
     /// Returns once all that was submitted so far is durable.
     pub(crate) fn flush(&self) -> Result<()> {
         let queue = lock(&self.queue);

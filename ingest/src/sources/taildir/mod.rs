@@ -167,8 +167,8 @@ impl Settings {
 }
 
 /// Why a group that is valid may match nothing that was meant.
-fn doubt_about(Group { folder, id, .. }: &Group) -> Option<String> {
-    let regex = id.rsplit('/').next().unwrap_or(id);
+fn doubt_about(group @ Group { folder, id, .. }: &Group) -> Option<String> {
+    let regex = group.regex();
     let has_glob_star = regex
         .as_bytes()
         .windows(2)
@@ -198,6 +198,10 @@ struct Taildir {
 impl Source for Taildir {
     fn origin(&self) -> String {
         self.options.groups.iter().map(|group| group.id.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn would_read(&self, path: &Path) -> bool {
+        self.options.groups.iter().any(|group| group.matches(path))
     }
 
     fn start(&mut self, outlet: &mut Outlet) -> Result<()> {
