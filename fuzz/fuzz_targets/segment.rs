@@ -49,7 +49,11 @@ fn survey(disk: &SimDisk, reader: &mut Reader) {
     let offset = reader.offset();
     let _ = black_box((reader.retained(), reader.end(), reader.notes::<u64>("", 0).map(Iterator::count)));
     if let Ok(summary) = Summary::of(Path::new(DIR), Arc::new(disk.clone())) {
-        black_box((summary.bytes_from(offset), summary.delivered_bytes(), summary.state.undelivered_before(offset)));
+        black_box((
+            summary.bytes_from(offset),
+            summary.delivered_bytes(),
+            summary.state.undelivered_before(offset),
+        ));
         let _ = black_box((summary.oldest_undelivered_ms(reader), summary.end_of_events_before(0, reader)));
     }
     reader.seek(offset);

@@ -158,7 +158,10 @@ impl Files {
                 shared: Vec::new(),
                 put: None,
                 delivered: Vec::new(),
-                written_off: None, skipped_to: None, rewound_to: None, note: None,
+                written_off: None,
+                skipped_to: None,
+                rewound_to: None,
+                note: None,
             })
         };
         let snapshot = Content::Snapshot {
@@ -251,9 +254,9 @@ impl Payload {
                     .into_iter()
                     .chain(deliver)
                     .chain(written_off.iter().map(span).map(Change::WriteOff))
-.chain(skipped_to.iter().map(|end| Change::Skip(end.near(0))))
-.chain(rewound_to.iter().map(|start| Change::Rewind(start.near(0))))
-.chain(note.clone().map(|(topic, value)| Change::Note(topic, value)))
+                    .chain(skipped_to.iter().map(|end| Change::Skip(end.near(0))))
+                    .chain(rewound_to.iter().map(|start| Change::Rewind(start.near(0))))
+                    .chain(note.clone().map(|(topic, value)| Change::Note(topic, value)))
                     .collect();
                 (BATCH, events.len() as u64, batch(&changes, shared, events))
             }
@@ -262,7 +265,8 @@ impl Payload {
                 (
                     SNAPSHOT,
                     0,
-                    postcard::to_stdvec(&(values, low_water.near(0), offsets(above), spans, lost, numbers)).unwrap(),
+                    postcard::to_stdvec(&(values, low_water.near(0), offsets(above), spans, lost, numbers))
+                        .unwrap(),
                 )
             }
             Content::Packed { run, damage } => {

@@ -2,16 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 
 use flumen_wal::Batch;
 use rustix::pty::{self, OpenptFlags};
 use serde_json::{Value, json};
 
-use crate::support::events::{FOR_EVER, append_hours, expire, hours_of, open, time_ms};
+use crate::support::events::{FOR_EVER, append_and_damage, append_hours, expire, hours_of, open, time_ms};
 use crate::support::lines::lines;
-use crate::support::{Finished, Site, TAIL, TO_FILES, files_in, wait_until};
+use crate::support::{Finished, Site, TAIL, TO_FILES, wait_until};
 
 fn site() -> Site {
     Site::new(&[TAIL, TO_FILES, FOR_EVER])
@@ -151,13 +150,7 @@ fn what_retention_has_removed_is_an_error_that_names_the_oldest_left() {
 #[test]
 fn damage_is_named_and_passed_and_the_exit_says_so() {
     let site = site();
-    (0..3).for_each(|hour| drop(append_hours(&site, hour..hour + 1, 10)));
-    File::options()
-        .write(true)
-        .open(&files_in(&site.path("data/c"))[1])
-        .unwrap()
-        .write_all_at(b"?", 300)
-        .unwrap();
+    append_and_damage(&site);
     let finished = site.run("replay");
     finished.assert_says(1, &["offsets 10 to 19 are lost", "10 events could not be read"]);
     assert_eq!(finished.stdout, lines(0, 0..10) + &lines(2, 0..10));

@@ -1,7 +1,6 @@
 //! `status`, and what the agent's own log says of an outage.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,9 +8,9 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::events::{FOR_EVER, append_hours, time_ms};
+use crate::support::events::{FOR_EVER, append_and_damage, append_hours, time_ms};
 use crate::support::lines::lines;
-use crate::support::{Finished, Site, TAIL, TO_FILE_ROLL, TO_FILES, files_in, wait_until};
+use crate::support::{Finished, Site, TAIL, TO_FILE_ROLL, TO_FILES, wait_until};
 
 fn time(value: &Value) -> Timestamp {
     value.as_str().unwrap().parse().unwrap()
@@ -129,13 +128,7 @@ fn a_filters_secret_is_in_no_log_status_or_message() {
 #[test]
 fn the_log_alone_knows_its_limits_and_its_damage() {
     let site = Site::new(&[TAIL, TO_FILES, FOR_EVER, "channels.c.maxBytes = 5000000"]);
-    (0..3).for_each(|hour| drop(append_hours(&site, hour..hour + 1, 10)));
-    File::options()
-        .write(true)
-        .open(&files_in(&site.path("data/c"))[1])
-        .unwrap()
-        .write_all_at(b"?", 300)
-        .unwrap();
+    append_and_damage(&site);
     site.drain();
     let finished = Finished::of(&mut site.flumen(&["status", "--log", "data/c", "--json"]));
     let status: Value = serde_json::from_str(&finished.stdout).unwrap();

@@ -1,12 +1,14 @@
 //! Logs with events of chosen times.
 
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use flumen_wal::{Batch, Change, Log, Options};
 
-use super::Site;
 use super::lines::lines;
+use super::{Site, files_in};
 
 /// 2020-03-01 at midnight, UTC.
 const FIRST_DAY_MS: i64 = 1_583_020_800_000;
@@ -44,6 +46,13 @@ pub fn append_hours(site: &Site, hours: Range<u64>, count: u64) -> String {
 
 pub fn hours_of(hours: Range<u64>, count: u64) -> String {
     hours.map(|hour| lines(hour, 0..count)).collect()
+}
+
+/// Appends ten lines for each of three hours, and spoils those of the second.
+pub fn append_and_damage(site: &Site) {
+    (0..3).for_each(|hour| drop(append_hours(site, hour..hour + 1, 10)));
+    let segment = File::options().write(true).open(&files_in(&site.path("data/c"))[1]).unwrap();
+    segment.write_all_at(b"?", 300).unwrap();
 }
 
 /// Lets retention remove all that the log has now.
