@@ -38,6 +38,7 @@ pub struct DeadLetters {
     pub reason: String,
     /// The offset that the first one had.
     pub first_offset: u64,
+    last_offset: u64,
     /// How many there are, without those that a resend has put back already.
     pub events: u64,
     /// The size of their file.
@@ -115,31 +116,37 @@ impl DeadLetters {
         Ok(())
     }
 
-    /// Whether a rewind to `start` has them all tried again from the log.
-    pub fn are_within(&self, start: u64) -> bool {
-        self.first_offset >= start
+    /// Those that a rewind to `start` would try again from the log. It cannot take only some of a number's.
+    pub fn from_offset(start: u64, state: &State) -> Result<Vec<Self>> {
+        let mut all = Self::all(state)?;
+        all.retain(|entry| entry.last_offset >= start);
+        if let Some(Self { id, first_offset, .. }) = all.iter().find(|entry| entry.first_offset < start) {
+            bail!(
+                "offset {start} is among the dead letters of number {id}; rewind to {first_offset}, or first resend or drop them"
+            );
+        }
+        Ok(all)
     }
 
-    /// As [`Log::rewind`]. The letters that [are within](Self::are_within) it are forgotten, or a
-    /// resend would repeat them.
+    /// As [`Log::rewind`]. The letters in its range are forgotten, or a resend would repeat them.
     pub fn rewind(log: &Log, start: u64) -> Result<u64> {
-        let (mut listed, mut buried) =
-            log.inspect(|state| Ok::<_, Error>((Self::all(state)?, ever_buried(state)?)))?;
+        let (listed, buried) = log.inspect(|state| (Self::from_offset(start, state), ever_buried(state)));
+        let (mut changes, mut buried) = (Self::deletions(&listed?), buried?);
         if buried.last().is_some_and(|last| last >= start) {
             buried.remove(start..);
-            drop(log.record(&[Change::put(BURIED_KEY, &buried)])?);
+            changes.push(Change::put(BURIED_KEY, &buried));
         }
-        let events = log.rewind(start)?;
-        listed.retain(|entry| entry.are_within(start));
-        Self::discard(&listed, log).map(|()| events)
+        let events = log.rewind(start, &changes)?;
+        sweep(log).map(|()| events)
+    }
+
+    fn deletions(all: &[Self]) -> Vec<Change> {
+        all.iter().map(|entry| Change::Delete(key(entry.id))).collect()
     }
 
     /// Forgets them for good.
     pub fn discard(all: &[Self], log: &Log) -> Result<()> {
-        log.append(
-            &Batch::new(),
-            &all.iter().map(|entry| Change::Delete(key(entry.id))).collect::<Vec<_>>(),
-        )?;
+        log.append(&Batch::new(), &Self::deletions(all))?;
         sweep(log)
     }
 }
@@ -196,12 +203,13 @@ impl Graveyard {
         let (buried, bytes, checksum) = copy(channel, &mut left, &path, room)
             .with_context(|| format!("cannot write {}", path.display()))?;
         let mut changes = changes(&left);
-        let entry = buried.first().map(|first_offset| DeadLetters {
+        let entry = buried.first().zip(buried.last()).map(|(first_offset, last_offset)| DeadLetters {
             id,
             time_ms: flumen_host::now_ms(),
             sink: channel.sink_name().to_owned(),
             reason: Printable(reason).to_string(),
             first_offset,
+            last_offset,
             events: buried.len(),
             bytes,
             checksum,

@@ -19,7 +19,7 @@ use flumen_component::Kind;
 pub use listener::Listener;
 pub use outlet::{Outlet, Position, Stored};
 pub use stream::Lines;
-pub use tail::{FileLag, file_lags};
+pub use tail::{Behind, FileLag, file_lags};
 
 /// Every type of source.
 pub const SOURCES: &[Kind<Box<dyn Source>>] = &[sources::taildir::KIND, sources::netcat::KIND];

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use flumen_export::{DeadLetters, Health};
 use flumen_host::disk::Disk;
-use flumen_ingest::{FileLag, file_lags};
+use flumen_ingest::{Behind, FileLag, file_lags};
 use flumen_wal::{Reader, Summary};
 
 use super::{Channel, Failure, File, Roster, Sink, Source, Status};
@@ -20,9 +20,6 @@ const IN_FLIGHT_MS: i64 = 5000;
 /// Intake is measured over this long, or over the log's life if that is at least the shorter span.
 const RATE_SPAN_MS: i64 = 3_600_000;
 const SHORTEST_RATE_SPAN_MS: i64 = 10_000;
-
-/// With more than this unread, a source is not just a moment behind its file.
-const FAR_BEHIND_BYTES: u64 = 16 << 20;
 
 /// A source that works reads a line much sooner.
 const NEGLECT_MS: i64 = 30_000;
@@ -63,7 +60,8 @@ impl Status {
             }
             Presence::Running => None,
         };
-        let is_idle = trouble.is_none() && subject.summary.latest_ms() < now_ms - NEGLECT_MS;
+        let should_read = trouble.is_none();
+        let is_idle = subject.summary.latest_ms() < now_ms - NEGLECT_MS;
         self.problems.extend(trouble);
         if roster.sinks.is_empty() && channel.backlog_events > 0 && subject.presence == Presence::Running {
             self.problems.push(format!("channel {name} has {waiting}, and no sink"));
@@ -74,9 +72,11 @@ impl Status {
         self.warnings.extend(refusal.filter(|refusal| !self.warnings.contains(refusal)));
 
         for (source, origin, files) in sources {
+            // An old file may well be waiting its turn, as long as others are being read.
             let is_neglected =
-                |file: &&FileLag| file.behind.is_some_and(|(_, written_ms)| written_ms < now_ms - NEGLECT_MS);
-            if let Some(file) = files.iter().find(is_neglected).filter(|_| is_idle) {
+                |behind: Behind| behind.is_unreadable || is_idle && behind.written_ms < now_ms - NEGLECT_MS;
+            if let Some(file) = files.iter().find(|file| should_read && file.behind.is_some_and(is_neglected))
+            {
                 self.problems.push(format!(
                     "source {source} is not reading {}; the agent's log says why",
                     file.path.display()
@@ -158,18 +158,14 @@ impl Subject<'_> {
         files: impl Iterator<Item = &'a FileLag>,
         now_ms: i64,
     ) -> i64 {
-        let latest_ms = self.summary.latest_ms();
         let listened_until_ms = match self.presence {
             Presence::Running => now_ms,
-            _ => roster.ran_until_ms.unwrap_or(latest_ms),
+            _ => roster.ran_until_ms.unwrap_or(self.summary.latest_ms()),
         };
-        // The first unread line is newer than its file, and than the last append unless that was catching up.
-        let unread_since = |file: &FileLag| {
-            file.behind.map(|(born_ms, written_ms)| {
-                if file.unread_bytes > FAR_BEHIND_BYTES { born_ms } else { latest_ms.min(written_ms) }
-            })
-        };
-        files.filter_map(unread_since).fold(listened_until_ms.min(now_ms), i64::min)
+        files
+            .filter_map(|file| file.behind)
+            .map(|behind| behind.since_ms)
+            .fold(listened_until_ms.min(now_ms), i64::min)
     }
 
     fn measure(&mut self, roster: &Roster, now_ms: i64, read_until_ms: i64) -> Result<Channel> {

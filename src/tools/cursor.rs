@@ -76,6 +76,9 @@ pub(crate) fn cursor(
             _ => format!("nothing before offset {offset} is waiting"),
         });
     }
+    let letters =
+        if action == Action::Rewind { DeadLetters::from_offset(offset, state)? } else { Vec::new() };
+    let letters: u64 = letters.iter().map(|entry| entry.events).sum();
     let [first, last] = [offsets.start, offsets.end - 1].map(|offset| reader.time_from(offset));
     let [first, last] =
         [first?, last?].map(|time_ms| time_ms.map_or("?".into(), |time_ms| target.show_time(time_ms)));
@@ -84,11 +87,6 @@ pub(crate) fn cursor(
         "{events} {} {verb}: among {offsets}, from {first} to {last}",
         if is_dry_run { "would" } else { "will" }
     ))?;
-    let letters: u64 = DeadLetters::all(state)?
-        .iter()
-        .filter(|entry| entry.are_within(offset))
-        .map(|entry| entry.events)
-        .sum();
     match action {
         Action::Rewind if letters > 0 => {
             say(format_args!("among them {}, to be tried again from the log", count(letters, "dead letter")))?

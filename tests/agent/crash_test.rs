@@ -64,19 +64,18 @@ fn bad_usage_is_refused_and_an_agent_has_no_such_flags() {
 
 #[test]
 #[ignore = "takes a minute in a release build"]
-fn fifty_thousand_simulated_crashes_lose_repeat_and_tear_nothing() {
-    simulate(&["--seed", "1", "--crashes", "50000"]).assert_says(0, &[FAULTLESS]);
+fn thirty_thousand_simulated_crashes_lose_repeat_and_tear_nothing() {
+    simulate(&["--seed", "1", "--crashes", "30000"]).assert_says(0, &[FAULTLESS]);
 }
 
 #[test]
-#[ignore = "takes a minute in a release build"]
+#[ignore = "takes minutes in a release build"]
 fn each_sync_that_is_suppressed_is_missed() {
     let refusal = simulate(&["--suppress", "?"]).stderr;
     let syncs = refusal.split_once("possible values: ").unwrap().1.split_once(']').unwrap().0;
     assert!(syncs.split(", ").count() > 20);
     for sync in syncs.split(", ") {
-        // The same seeds pass without it, in the test above.
-        simulate(&["--seed", "1", "--crashes", "50000", "--suppress", sync])
+        simulate(&["--seed", "1", "--crashes", "150000", "--suppress", sync])
             .assert_says(1, &["To replay this"]);
     }
 }

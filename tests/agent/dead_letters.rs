@@ -74,9 +74,10 @@ fn at_the_bound_the_sink_waits_and_says_so_until_some_are_dropped() {
 }
 
 #[test]
-fn letters_that_have_been_changed_are_not_resent_unnoticed() {
+fn letters_are_not_split_by_a_rewind_or_resent_unnoticed_once_changed() {
     let site = site_with(2, 1, "");
     site.drain();
+    site.run("cursor rewind --to 1").assert_says(1, &["among the dead letters of number 1; rewind to 0"]);
     let file = site.path("data/c/dead-letters/1.json");
     fs::write(&file, fs::read_to_string(&file).unwrap().replace("long/", "")).unwrap();
     site.run("dead-letters resend").assert_says(1, &["is not as it was written", "append --format json"]);

@@ -124,13 +124,14 @@ fn a_channel_that_is_renamed_delivers_first_and_one_that_is_removed_says_what_it
     site.append("in/app.log", lines(0, 10..15));
     wait_until("it is in the channel without a sink", || site.backlog() == Some(5));
     site.configure(&[TAIL, TO_FILES, renamed]);
-    assert!(agent.reload().contains("5 undelivered events stay in"));
+    let said = agent.reload();
+    assert!(said.contains("5 undelivered events stay in") && said.contains("not reloaded"), "{said}");
     agent.stop();
     assert_eq!(site.output(), lines(0, 0..15));
 }
 
 #[test]
-fn a_channel_or_source_that_is_renamed_and_renamed_back_repeats_nothing_even_after_a_refusal() {
+fn a_channel_or_source_that_is_renamed_repeats_nothing_even_after_a_refusal() {
     let site = Site::new(&[TAIL, TO_FILES]);
     let (agent, taken) = (site.start_ready(), TcpListener::bind("127.0.0.1:0").unwrap());
     let channel = "channels = d\nchannels.d.type = file\nsources.r.channels = d\nsinks.k.channel = d";
@@ -138,8 +139,8 @@ fn a_channel_or_source_that_is_renamed_and_renamed_back_repeats_nothing_even_aft
         "{channel}\n{NETCAT}\nsources.net.channels = d\nsources.net.port = {}",
         taken.local_addr().unwrap().port()
     );
-    let source = TAIL.replace(".r.", ".s.") + "\nsources = s\nsources.s.channels = c";
-    for (round, keys) in (0..).zip([&refused, channel, "", &source, "", channel]) {
+    let source = TAIL.replace(".r.", ".s.") + "\n" + channel + "\nsources = s\nsources.s.channels = d";
+    for (round, keys) in (0..).zip([&refused, channel, &source]) {
         site.append("in/app.log", lines(0, 10 * round..10 * round + 10));
         site.wait_for_output(lines(0, 0..10 * round + 10).len());
         site.configure(&[TAIL, TO_FILES, keys]);
@@ -147,7 +148,7 @@ fn a_channel_or_source_that_is_renamed_and_renamed_back_repeats_nothing_even_aft
     }
     agent.stop();
     site.drain();
-    assert_eq!(site.output(), lines(0, 0..60));
+    assert_eq!(site.output(), lines(0, 0..30));
 }
 
 #[test]

@@ -86,18 +86,20 @@ fn a_sources_lag_shows_with_no_agent_and_holds_back_the_complete_time() {
 
 #[test]
 fn an_agent_that_reads_nothing_or_is_frozen_is_not_called_flowing() {
-    let site = Site::new(&[TAIL, TO_FILES]).unprivileged();
+    let site = Site::new(&[TAIL, TO_FILES, "sources.r.filegroups.g = {dir}/in/.*"]).unprivileged();
+    site.append("in/busy.log", "read\n");
     site.append("in/app.log", "line\n");
     let written_at = std::time::SystemTime::now() - Duration::from_secs(60);
     site.open("in/app.log").set_modified(written_at).unwrap();
     site.chmod("in/app.log", 0);
     let agent = site.start_ready();
     agent.wait_for_log("cannot read");
+    site.wait_for_output(5);
     wait_until("it shows", || site.print("status").contains("problem: source r is not reading"));
     assert!(time(&site.status()["sinks"][0]["complete_through"]) < written_at.try_into().unwrap());
 
     site.chmod("in/app.log", 0o644);
-    site.wait_for_output(5);
+    site.wait_for_output(10);
     site.run("status").assert_says(0, &["all is flowing"]);
     agent.signal(Signal::STOP);
     site.run("status").assert_says(0, &["problem: the agent of channel c does not answer"]);

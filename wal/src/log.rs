@@ -112,8 +112,9 @@ impl Log {
         Consumer { reader: self.reader(), folder, commit, unclaimed }
     }
 
-    /// Has the events from `start` on delivered again, durably. Returns how many that adds.
-    pub fn rewind(&self, start: u64) -> Result<u64> {
+    /// Has the events from `start` on delivered again, durably and in one frame with `changes`. Returns
+    /// how many that adds.
+    pub fn rewind(&self, start: u64, changes: &[Change]) -> Result<u64> {
         // Or retention could remove them in between.
         let _janitor = lock(&self.janitor);
         let oldest = self.offsets().start;
@@ -122,7 +123,8 @@ impl Log {
         }
         let mut before = Delivery::default();
         let look = |state: &State| before = state.delivery.clone();
-        let now = self.commit.append_after(&Batch::new(), &[Change::Rewind(start)], look)?;
+        let now =
+            self.commit.append_after(&Batch::new(), &[changes, &[Change::Rewind(start)]].concat(), look)?;
         let delivered = before.within(start..now.end);
         lock(&self.unclaimed).rewind(start, &delivered);
         self.commit.wake_consumers();

@@ -15,8 +15,8 @@ use super::start::key_prefix;
 use crate::pattern::Pattern;
 use crate::{Outlet, Position};
 
-/// More than this is taken for whole lines, unseen.
-const MAX_SEARCH_BYTES: u64 = 1 << 20;
+/// With more than this unread, a source is not just a moment behind its file.
+const MOMENTS_BYTES: u64 = 4 << 20;
 
 /// Which files a source was last configured to follow.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -66,9 +66,19 @@ pub struct FileLag {
     pub position: u64,
     /// The bytes that follow.
     pub unread_bytes: u64,
-    /// If those are more than an unfinished line: when the file was created, or else 0, and when
-    /// it was last written, in milliseconds since 1970.
-    pub behind: Option<(i64, i64)>,
+    /// Set if those are more than an unfinished line.
+    pub behind: Option<Behind>,
+}
+
+/// What is known of a file's unread lines. Times are milliseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Behind {
+    /// None of them was written before this.
+    pub since_ms: i64,
+    /// When the file was last written.
+    pub written_ms: i64,
+    /// Whether this process cannot open the file.
+    pub is_unreadable: bool,
 }
 
 /// The files of `source`, running or not, in the order of their paths.
@@ -80,26 +90,33 @@ pub fn file_lags(source: &str, state: &State, disk: &dyn Disk) -> Result<Vec<Fil
         !record.is_ignored && !record.is_overwritten && groups.find(record.origin()).is_some()
     });
     // Not by the device, whose number can change while the agent is down.
-    let positions: HashMap<_, _> =
-        records.map(|record| ((record.id.inode, record.id.born), record.mark.position)).collect();
+    let records: HashMap<_, _> = records.map(|record| ((record.id.inode, record.id.born), record)).collect();
     let lag = |Listed { path, name, id, stamp }| {
-        let position =
-            positions.get(&(id.inode, id.born)).copied().or((name == Name::Matched).then_some(0))?;
+        let record = records.get(&(id.inode, id.born));
+        if record.is_none() && name != Name::Matched {
+            return None;
+        }
         // A file that is shorter has been truncated.
-        let position = if position <= stamp.len { position } else { 0 };
-        let (unread_bytes, born_ms) = (stamp.len - position, id.born.unwrap_or_default().as_millis() as i64);
+        let record = record.filter(|record| (1..=stamp.len).contains(&record.mark.position));
+        let position = record.map_or(0, |record| record.mark.position);
+        let unread_bytes = stamp.len - position;
+        let is_near = unread_bytes <= MOMENTS_BYTES;
         let has_line = || {
-            let mut unread = vec![0; unread_bytes as usize];
-            disk.follow(&path).and_then(|file| file.read_at(&mut unread, position)).is_err()
-                || unread.contains(&b'\n')
+            let (file, mut unread) =
+                (disk.follow(&path)?, vec![0; if is_near { unread_bytes as usize } else { 0 }]);
+            file.read_at(&mut unread, position).map(|_| !is_near || unread.contains(&b'\n'))
         };
-        let is_behind = unread_bytes > MAX_SEARCH_BYTES || unread_bytes > 0 && has_line();
-        Some(FileLag {
-            path,
-            position,
-            unread_bytes,
-            behind: is_behind.then_some((born_ms, stamp.modified_ns / 1_000_000)),
-        })
+        let has_line = if unread_bytes > 0 { has_line() } else { Ok(false) };
+        // A read that is far behind leaves lines that are older than the time which it saw.
+        let read_ms = record.filter(|_| is_near).map(|record| record.modified_ns / 1_000_000);
+        let (written_ms, born_ms) =
+            (stamp.modified_ns / 1_000_000, id.born.unwrap_or_default().as_millis() as i64);
+        let behind = Behind {
+            since_ms: read_ms.unwrap_or(born_ms).min(written_ms),
+            written_ms,
+            is_unreadable: has_line.is_err(),
+        };
+        Some(FileLag { path, position, unread_bytes, behind: has_line.unwrap_or(true).then_some(behind) })
     };
     let listing =
         Listing::take(disk, groups.list.iter().map(|group| group.folder.as_path()), &groups, |_| false);

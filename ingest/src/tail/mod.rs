@@ -46,7 +46,7 @@ use crate::outlet::FULL_LOG_POLL;
 use crate::{Outlet, Until};
 use chunk::ChunkReader;
 pub(crate) use headers::Headers;
-pub use lag::{FileLag, file_lags};
+pub use lag::{Behind, FileLag, file_lags};
 pub(crate) use names::Group;
 use names::{Groups, Style};
 pub(crate) use start::{Import, Start};

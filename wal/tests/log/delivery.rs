@@ -107,7 +107,7 @@ fn a_rewind_hands_out_what_was_delivered_and_not_what_is_held() {
     fill(&log, 4);
     assert_eq!(claim_all(&log).len(), 40);
     [0..20, 30..35].into_iter().for_each(|offsets| deliver(&log, offsets));
-    assert_eq!(log.rewind(15).unwrap(), 10);
+    assert_eq!(log.rewind(15, &[]).unwrap(), 10);
     assert_eq!(claim_all(&log), Vec::from_iter((15..20).chain(30..35)));
     drop(log);
     assert_eq!(claim_all(&open(dir.path())), Vec::from_iter(15..40));

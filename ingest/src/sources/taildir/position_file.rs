@@ -33,20 +33,8 @@ struct Entry<'a> {
 /// Lies beside the position file, and names the logs that it is a view of.
 #[derive(Default, Serialize, Deserialize)]
 struct Marker {
-    source: String,
     logs: Vec<PathBuf>,
     filegroups: Vec<String>,
-}
-
-impl Marker {
-    /// Whether this is `ours` with only the source, or only its channels, under another name. Any other
-    /// may be of a flow that ships the same files beside ours, and what that has read we must not skip.
-    fn stood_in_for(&self, ours: &Self) -> bool {
-        let is_sibling = |dir: &PathBuf| {
-            !ours.logs.contains(dir) && ours.logs.iter().any(|own| own.parent() == dir.parent())
-        };
-        if self.source == ours.source { self.logs.iter().all(is_sibling) } else { self.logs == ours.logs }
-    }
 }
 
 pub(super) struct PositionFile {
@@ -60,7 +48,7 @@ pub(super) struct PositionFile {
 impl PositionFile {
     pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf, groups: &[Group]) -> Self {
         let marker =
-            Marker { filegroups: groups.iter().map(|group| group.id.clone()).collect(), ..Marker::default() };
+            Marker { logs: Vec::new(), filegroups: groups.iter().map(|group| group.id.clone()).collect() };
         Self { disk, path, marker, is_marked: false, retry: Retry::default() }
     }
 
@@ -76,14 +64,10 @@ impl PositionFile {
             .collect()
     }
 
-    /// The positions in the file, and its hash if another program, or our stand-in, wrote it.
+    /// The positions in the file, and its hash if another program wrote it.
     pub(super) fn read(&mut self, outlet: &Outlet) -> Result<(Vec<Import>, Option<u64>), Misconfigured> {
         self.marker.logs = outlet.logs().iter().map(|log| log.dir().to_owned()).collect();
-        self.marker.source = outlet.source_name().to_owned();
-        let found = self.find_marker();
-        found
-            .iter()
-            .try_for_each(|found| self.refuse_to_strand_backlog(found, |id| outlet.is_agents_log(id)))?;
+        self.refuse_to_strand_backlog(|id| outlet.is_agents_log(id))?;
 
         let bytes = disk::read_file(&*self.disk, &self.path, MAX_BYTES).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
@@ -104,25 +88,19 @@ impl PositionFile {
                 ))
             );
         }
-        let is_foreign =
-            !bytes.ends_with(SIGNATURE) || found.is_some_and(|found| found.stood_in_for(&self.marker));
-        Ok((imports, is_foreign.then(|| xxh3_64(&bytes))))
-    }
-
-    /// The marker that is there, if it is about any of our files.
-    fn find_marker(&self) -> Option<Marker> {
-        let bytes = disk::read_file(&*self.disk, &self.marker_path(), MAX_BYTES).ok()?;
-        let is_about_ours =
-            |found: &Marker| found.filegroups.iter().any(|group| self.marker.filegroups.contains(group));
-        serde_json::from_slice(&bytes).ok().filter(is_about_ours)
+        Ok((imports, (!bytes.ends_with(SIGNATURE)).then(|| xxh3_64(&bytes))))
     }
 
     /// Going on from these positions in a new log would leave the old log's events undelivered.
-    fn refuse_to_strand_backlog(
-        &self,
-        marker: &Marker,
-        is_ours: impl Fn(LogId) -> bool,
-    ) -> Result<(), Misconfigured> {
+    fn refuse_to_strand_backlog(&self, is_ours: impl Fn(LogId) -> bool) -> Result<(), Misconfigured> {
+        let marker = disk::read_file(&*self.disk, &self.marker_path(), MAX_BYTES)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Marker>(&bytes).ok());
+        let Some(marker) = marker
+            .filter(|marker| marker.filegroups.iter().any(|group| self.marker.filegroups.contains(group)))
+        else {
+            return Ok(());
+        };
         let others = marker.logs.iter().filter(|dir| !self.marker.logs.contains(dir));
         let mut summaries =
             others.filter_map(|dir| Some((dir, Summary::of(dir, Arc::clone(&self.disk)).ok()?)));
