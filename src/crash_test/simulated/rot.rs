@@ -49,7 +49,10 @@ impl Run<'_> {
             path.extension().is_none_or(|end| end != "seg")
                 || disk.stat(&path.with_extension("zseg")).is_err()
         });
-        let path = self.rng.choice(files).expect("a log has a segment");
+        // Among many segments, chance would seldom come to it.
+        let checkpoint =
+            files.iter().find(|path| !is_segment(path)).filter(|_| self.rng.u8(..4) == 0).cloned();
+        let path = checkpoint.or_else(|| self.rng.choice(files)).expect("a log has a segment");
         let content = disk::read_file(disk, &path, u64::MAX)?;
         let position = self.rng.u64(..=content.iter().rposition(|byte| *byte != 0).unwrap_or(0) as u64);
         let is_one_bit = self.rng.u8(..4) > 0;
