@@ -28,7 +28,7 @@ const BATCH_BYTES: usize = 256 << 10;
 /// Writes a line for each event.
 pub fn write(events: Events<'_>, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
     let time = Timestamp::from_millisecond(events.time_ms()).unwrap_or_default();
-    let (mut lines, mut middle) = (Vec::with_capacity(2 * events.text().len()), Vec::new());
+    let (mut lines, mut middle) = (Vec::with_capacity(2 * events.text().len().min(BATCH_BYTES)), Vec::new());
     let time = format!(r#","time":"{time:.3}","headers":"#);
     for event in events.iter() {
         if middle.is_empty() || !events.share_all_headers() {
@@ -47,6 +47,11 @@ pub fn write(events: Events<'_>, out: &mut (impl Write + ?Sized)) -> io::Result<
             Err(_) => write!(lines, r#","body_base64":"{}""#, BASE64_STANDARD.encode(event.body()))?,
         }
         lines.extend(b"}\n");
+        // Short events with long headers come to many times their frame.
+        if lines.len() >= BATCH_BYTES {
+            out.write_all(&lines)?;
+            lines.clear();
+        }
     }
     out.write_all(&lines)
 }

@@ -1,8 +1,11 @@
 //! `flumen cursor`: how far a channel has delivered, and moving that.
 
+use std::ops::Range;
+
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use flumen_export::DeadLetters;
+use flumen_wal::Reader;
 
 use super::selection::Point;
 use super::{LogOptions, Target, for_each, only};
@@ -42,67 +45,75 @@ pub(crate) fn cursor(
     is_dry_run: bool,
 ) -> Result<()> {
     let targets = log.targets(process)?;
-    let (target, to) = match (action, to) {
+    let to = match (action, to) {
         (Action::Show, None) => return for_each(targets, show),
         (Action::Show, Some(_)) => {
             bail!(Invalid("--to needs a direction: flumen cursor rewind, or flumen cursor skip".into()))
         }
         (_, None) => bail!(Invalid("say where with --to: an offset, a time, start or end".into())),
-        (_, Some(to)) => (only(targets)?, to),
+        (_, Some(to)) => to,
     };
-    let mut reader = target.reader()?;
+    let target = only(targets)?;
     let point = Point::parse("--to", &to, &target)?;
-    if action == Action::Rewind {
-        point.require_retained(&mut reader, &target, "")?;
-    }
-    let (offset, summary) = (point.find(&mut reader, &target)?, target.summary()?);
-    let (state, end) = (&summary.state, summary.offsets.end);
-
-    let (order, verb, events, offsets) = if action == Action::Rewind {
-        let delivered = state.delivered(offset..end);
-        let offsets = delivered.first().zip(delivered.last()).map_or(0..0, |(first, last)| first..last + 1);
-        (Order::Rewind(offset), "be sent again", delivered.len(), offsets)
-    } else {
-        (
-            Order::Skip(offset),
-            "never be delivered",
-            state.undelivered_before(offset),
-            state.oldest_undelivered()..offset,
-        )
+    let mut preview = Preview {
+        reader: target.reader()?,
+        target: &target,
+        tense: if is_dry_run { "would" } else { "will" },
     };
-    if events == 0 {
-        return say(match action {
-            Action::Rewind => format!("nothing from offset {offset} on has been delivered"),
-            _ => format!("nothing before offset {offset} is waiting"),
-        });
-    }
-    let letters =
-        if action == Action::Rewind { DeadLetters::from_offset(offset, state)? } else { Vec::new() };
-    let letters: u64 = letters.iter().map(|entry| entry.events).sum();
-    let [first, last] = [offsets.start, offsets.end - 1].map(|offset| reader.time_from(offset));
-    let [first, last] =
-        [first?, last?].map(|time_ms| time_ms.map_or("?".into(), |time_ms| target.show_time(time_ms)));
-    let (events, offsets) = (count(events, "event"), words::offsets(&offsets));
-    say(format_args!(
-        "{events} {} {verb}: among {offsets}, from {first} to {last}",
-        if is_dry_run { "would" } else { "will" }
-    ))?;
-    match action {
-        Action::Rewind if letters > 0 => {
-            say(format_args!("among them {}, to be tried again from the log", count(letters, "dead letter")))?
-        }
-        Action::Skip if Presence::of(&target.dir) != Presence::Absent => {
-            say("those in files that are open now are delivered all the same")?
-        }
-        _ => {}
-    }
-    if is_dry_run {
-        return Ok(());
-    }
+    let order = if action == Action::Rewind { preview.rewind(point) } else { preview.skip(point) }?;
+    let Some(order) = order.filter(|_| !is_dry_run) else { return Ok(()) };
     if action == Action::Skip && !yes {
         confirm("Skip them?")?;
     }
     target.order(order)
+}
+
+/// Says what a move comes to, and gives its order unless that is nothing.
+struct Preview<'a> {
+    target: &'a Target,
+    reader: Reader,
+    tense: &'static str,
+}
+
+impl Preview<'_> {
+    fn rewind(&mut self, point: Point) -> Result<Option<Order>> {
+        point.require_retained(&mut self.reader, self.target, "")?;
+        let (start, summary) = (point.find(&mut self.reader, self.target)?, self.target.summary()?);
+        let delivered = summary.state.delivered(start..summary.offsets.end);
+        let Some((first, last)) = delivered.first().zip(delivered.last()) else {
+            return say(format_args!("nothing from offset {start} on has been delivered")).map(|()| None);
+        };
+        let letters = DeadLetters::from_offset(start, &summary.state)?.iter().map(|entry| entry.events).sum();
+        self.announce(delivered.len(), "be sent again", first..last + 1)?;
+        if letters > 0 {
+            say(format_args!(
+                "among them {}, to be tried again from the log",
+                count(letters, "dead letter")
+            ))?;
+        }
+        Ok(Some(Order::Rewind(start)))
+    }
+
+    fn skip(&mut self, point: Point) -> Result<Option<Order>> {
+        let (end, state) = (point.find(&mut self.reader, self.target)?, self.target.summary()?.state);
+        let events = state.undelivered_before(end);
+        if events == 0 {
+            return say(format_args!("nothing before offset {end} is waiting")).map(|()| None);
+        }
+        self.announce(events, "never be delivered", state.oldest_undelivered()..end)?;
+        if Presence::of(&self.target.dir) != Presence::Absent {
+            say("those in files that are open now are delivered all the same")?;
+        }
+        Ok(Some(Order::Skip(end)))
+    }
+
+    fn announce(&mut self, events: u64, fate: &str, offsets: Range<u64>) -> Result<()> {
+        let [first, last] = [offsets.start, offsets.end - 1].map(|offset| self.reader.time_from(offset));
+        let [first, last] = [first?, last?]
+            .map(|time_ms| time_ms.map_or("?".into(), |time_ms| self.target.show_time(time_ms)));
+        let (events, offsets) = (count(events, "event"), words::offsets(&offsets));
+        say(format_args!("{events} {} {fate}: among {offsets}, from {first} to {last}", self.tense))
+    }
 }
 
 fn show(target: &Target) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Writes events into files once more, from outside the agent, and only those that are missing there.
 //!
 //! An event is there if a file in its folder holds it. Which file holds what, two things say: the
-//! [receipts](receipts) that sinks leave in the log, and the [record](record) that exports keep in
+//! [receipts] that sinks leave in the log, and the [record] that exports keep in
 //! each folder. Neither is believed about a file that the folder does not list.
 //!
 //! The rolling writer does the writing, with the record in place of the log for its intents. In-use
@@ -21,7 +21,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use flumen_host::disk::Disk;
-use flumen_host::{Instant, thread};
 use flumen_wal::{Events, OffsetSet, Summary};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -119,8 +118,7 @@ impl Backfill {
     /// Commits what is left.
     pub fn finish(mut self) -> Result<Outcome> {
         while self.writer.holds_events() {
-            let due = self.writer.tend(Pace::Flush(u64::MAX), &mut self.records)?;
-            due.into_iter().for_each(|due| thread::sleep(due - Instant::now()));
+            self.writer.tend(Pace::Flush(u64::MAX), &mut self.records)?;
         }
         self.writer.tend(Pace::Stop, &mut self.records)?;
         let folders = self.records.folders.into_values().map(|folder| folder.count).collect();

@@ -1,6 +1,7 @@
 //! How far a source has got in its files, seen from outside by what it has stored in a log.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -114,7 +115,7 @@ pub fn file_lags(source: &str, state: &State, disk: &dyn Disk) -> Result<Vec<Fil
         let behind = Behind {
             since_ms: read_ms.unwrap_or(born_ms).min(written_ms),
             written_ms,
-            is_unreadable: has_line.is_err(),
+            is_unreadable: has_line.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound),
         };
         Some(FileLag { path, position, unread_bytes, behind: has_line.unwrap_or(true).then_some(behind) })
     };
