@@ -1,5 +1,7 @@
 //! `flumen crash-test`, which is also how this project tests itself.
 
+use std::sync::Mutex;
+
 use crate::support::{Finished, Site, files_in};
 
 const FAULTLESS: &str = "lost      0\nrepeated  0\ntorn      0\n";
@@ -74,8 +76,12 @@ fn each_sync_that_is_suppressed_is_missed() {
     let refusal = simulate(&["--suppress", "?"]).stderr;
     let syncs = refusal.split_once("possible values: ").unwrap().1.split_once(']').unwrap().0;
     assert!(syncs.split(", ").count() > 20);
-    for sync in syncs.split(", ") {
-        simulate(&["--seed", "1", "--crashes", "150000", "--suppress", sync])
-            .assert_says(1, &["To replay this"]);
-    }
+    let left = Mutex::new(syncs.split(", "));
+    let work = || {
+        for sync in std::iter::from_fn(|| left.lock().unwrap().next()) {
+            simulate(&["--seed", "1", "--crashes", "150000", "--suppress", sync])
+                .assert_says(1, &["To replay this"]);
+        }
+    };
+    std::thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(work))));
 }

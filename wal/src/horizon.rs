@@ -72,10 +72,8 @@ fn look(
             Box::new(open_near_end(folder, log, name)?)
         }
     };
-    if mark.sequence == name.sequence && !name.is_packed {
-        scanner.position = scanner.position.max(mark.position);
-    }
-    let ending = walk(&mut scanner, known_end, 0, |_, _| Ok(true))?;
+    let synced_to = if mark.sequence == name.sequence { mark.position } else { 0 };
+    let ending = walk(&mut scanner, known_end, synced_to, |_, _| Ok(true))?;
     if ending.end_offset > known_end {
         scanner.sync()?;
     }

@@ -253,6 +253,8 @@ impl Life {
                 {
                     self.notes().be_alert();
                 }
+                // The audit takes dead letters for lost.
+                Operation::Sync("letters" | "letters-name") => {}
                 Operation::Sync(purpose) => {
                     assert!(SYNCS.contains(&purpose), "the sync {purpose} is not tested")
                 }
@@ -273,7 +275,13 @@ impl Life {
         }
         if is_change {
             let mut notes = self.notes();
-            let odds = (self.odds)(notes.changes);
+            let odds = match (self.odds)(notes.changes) {
+                // Only now and then does a segment begin with events, which a reader could be served.
+                odds if odds > 0.0 && operation == Operation::Sync("segment-name") && notes.changes > 30 => {
+                    1.0
+                }
+                odds => odds,
+            };
             let crashes = match odds > 0.0 && notes.changes < notes.alert_until {
                 true => 3,
                 false => usize::from(Rng::with_seed(random()).f64() < odds),
