@@ -88,13 +88,10 @@ impl Ledger for Records {
         let mut touched = BTreeSet::new();
         for file in files {
             let ((folder, name), parts) = (split(&file.target), self.by_epoch(&file.offsets));
-            self.folders
-                .get_mut(folder)
-                .expect("it was surveyed")
-                .record
-                .files
-                .insert(name.to_owned(), parts);
-            touched.insert(folder);
+            let record = &mut self.folders.get_mut(folder).expect("it was surveyed").record;
+            if record.files.insert(name.to_owned(), parts).is_none() {
+                touched.insert(folder);
+            }
         }
         Vec::from_iter(touched).chunks(MAX_DRAFTS).try_for_each(|folders| self.store_records(folders, store))
     }

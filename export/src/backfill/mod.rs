@@ -24,7 +24,7 @@ use flumen_host::disk::Disk;
 use flumen_wal::{Events, OffsetSet, Summary};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::rolling::{Naming, OnRefusal, RollingWriter};
+use crate::rolling::{Ledger, Naming, OnRefusal, RollingWriter};
 use crate::store::split;
 use crate::{Blueprint, Pace, letters};
 use folder::Folder;
@@ -120,6 +120,8 @@ impl Backfill {
         while self.writer.holds_events() {
             self.writer.tend(Pace::Flush(u64::MAX), &mut self.records)?;
         }
+        // On HDFS the last files and the records each take half a second to close, so that overlaps.
+        self.records.intend(&self.writer.ended_files(), &*self.blueprint.destination.store)?;
         self.writer.tend(Pace::Stop, &mut self.records)?;
         let folders = self.records.folders.into_values().map(|folder| folder.count).collect();
         Ok(Outcome { folders, files: self.records.meter.closed_files.get(), left_out: self.left_out })

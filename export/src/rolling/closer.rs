@@ -57,8 +57,12 @@ impl Closer {
         self.closing.is_empty()
     }
 
+    pub(super) fn closing(&self) -> impl Iterator<Item = &Ended> {
+        self.closing.iter().map(|(file, _)| file)
+    }
+
     pub(super) fn is_closing_for(&self, stem: &str) -> bool {
-        self.closing.iter().any(|(file, _)| file.stem == stem)
+        self.closing().any(|file| file.stem == stem)
     }
 
     fn wait_for_oldest(&mut self) {

@@ -124,6 +124,11 @@ impl RollingWriter {
         self.buckets.values().any(Bucket::holds_events)
     }
 
+    /// The files that have ended and are not committed, whether they are closed yet or not.
+    pub(crate) fn ended_files(&self) -> Vec<Intent> {
+        self.uncommitted.iter().chain(self.pool.closer.closing()).map(|file| file.intent.clone()).collect()
+    }
+
     /// Voids every file that is not committed, and forgets its events.
     fn abandon(&mut self) {
         let _ = self.collect(true);
