@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use flumen_component::{Environment, Ignored, Kind, Section, Value, settings};
+use flumen_component::{Environment, Ignored, Kind, Registry, Section, Value, settings};
 use flumen_wal::Options;
 
 /// A smaller log could not hold its own bookkeeping and a batch.
@@ -27,7 +27,10 @@ settings! {
 }
 
 /// Every type of channel.
-pub(crate) const CHANNELS: &[Kind<Channel>] = &[Kind {
+pub(crate) static CHANNELS: Registry<Channel> =
+    Registry::new(&[KIND], &["jdbc"], "every channel is the log, so set this key to file");
+
+const KIND: Kind<Channel> = Kind {
     names: &[
         "file",
         "memory",
@@ -73,7 +76,7 @@ pub(crate) const CHANNELS: &[Kind<Channel>] = &[Kind {
         Ignored { keys: &["fsyncPerTransaction", "fsyncInterval"], reason: "everything is synced" },
     ],
     build,
-}];
+};
 
 pub(crate) struct Channel {
     pub options: Options,

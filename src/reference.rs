@@ -1,8 +1,8 @@
 //! The reference page, from the components' own declarations.
 
-use flumen_component::{Ignored, Kind};
+use flumen_component::{Ignored, Registry};
 use flumen_export::SINKS;
-use flumen_ingest::SOURCES;
+use flumen_ingest::{INTERCEPTORS, SOURCES};
 
 use crate::channel::CHANNELS;
 
@@ -16,16 +16,22 @@ Each component also has `type`; a source has `channels`, and a sink `channel`.
 
 /// The text of `docs/reference.md`.
 pub fn reference() -> String {
-    [INTRODUCTION.to_owned(), kinds("Source", SOURCES), kinds("Channel", CHANNELS), kinds("Sink", SINKS)]
-        .concat()
+    [
+        INTRODUCTION.to_owned(),
+        kinds("Source", &SOURCES),
+        kinds("Interceptor", &INTERCEPTORS),
+        kinds("Channel", &CHANNELS),
+        kinds("Sink", &SINKS),
+    ]
+    .concat()
 }
 
-fn kinds<T>(title: &str, registry: &[Kind<T>]) -> String {
+fn kinds<T>(title: &str, registry: &Registry<T>) -> String {
     let code = |names: &mut dyn Iterator<Item = &&str>| {
         names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     };
     let mut page = String::new();
-    for kind in registry {
+    for kind in registry.kinds() {
         page += &format!(
             "\n## {title} {}\n\n{}\n",
             code(&mut kind.names.iter().filter(|name| !name.contains('.'))),

@@ -20,7 +20,7 @@ pub struct Key {
 /// Keys of Flume's that are accepted and change nothing here.
 #[derive(Debug, Clone, Copy)]
 pub struct Ignored {
-    /// Their names.
+    /// Their names. With a final `*`, all that begin so.
     pub keys: &'static [&'static str],
     /// Why they are not needed.
     pub reason: &'static str,
@@ -33,7 +33,7 @@ impl Ignored {
     }
 }
 
-/// One type of source, channel or sink: a line in a registry.
+/// One type of component: a line in a [`Registry`](crate::Registry).
 pub struct Kind<T> {
     /// The value of `type`, in any letter case, and then Flume's other names for it.
     pub names: &'static [&'static str],

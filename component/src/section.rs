@@ -70,6 +70,16 @@ impl<'a> Section<'a> {
             .collect()
     }
 
+    /// Reads the keys under `prefix`, which ends with a dot, as a section of their own.
+    pub fn within<T>(&mut self, prefix: &str, read: impl FnOnce(&mut Section<'_>) -> T) -> T {
+        self.ignore(&format!("{prefix}*"));
+        let prefix = format!("{}{prefix}", self.prefix);
+        let mut inner = Section::new(prefix, self.entries, self.anchor.clone(), self.problems);
+        let result = read(&mut inner);
+        self.claims.extend(inner.finish());
+        result
+    }
+
     /// Accepts a key without reading it. With a final `*`, all keys that begin so.
     pub fn ignore(&mut self, key: &str) {
         match key.strip_suffix('*') {

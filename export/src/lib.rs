@@ -19,7 +19,7 @@ mod store;
 mod template;
 
 use anyhow::Result;
-use flumen_component::Kind;
+use flumen_component::Registry;
 use flumen_host::Instant;
 use flumen_wal::Events;
 
@@ -32,8 +32,22 @@ pub use runner::{Crew, Ending, NamedSink, deliver};
 pub use template::stated_time_ms;
 
 /// Every type of sink.
-pub const SINKS: &[Kind<Box<dyn Sink>>] =
-    &[sinks::hdfs::KIND, sinks::file_roll::KIND, sinks::logger::KIND, sinks::null::KIND];
+pub static SINKS: Registry<Box<dyn Sink>> = Registry::new(
+    &[sinks::hdfs::KIND, sinks::file_roll::KIND, sinks::logger::KIND, sinks::null::KIND],
+    &[
+        "avro",
+        "thrift",
+        "http",
+        "hive",
+        "hbase",
+        "hbase2",
+        "asynchbase",
+        "irc",
+        "morphline_solr",
+        "elasticsearch",
+    ],
+    "implement the Rust trait Sink, as in docs/extending.md",
+);
 
 /// What the channel has for a sink at the moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

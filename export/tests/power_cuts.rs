@@ -129,7 +129,7 @@ fn drain(disk: &Arc<dyn Disk>) -> Result<()> {
     let entries = BTreeMap::from(
         keys.map(|(key, value)| (key.into(), Entry { value: value.into(), place: place.clone() })),
     );
-    let sink = (SINKS[0].build)(
+    let sink = (SINKS.get("hdfs").unwrap().build)(
         &mut Section::new(String::new(), &entries, place, &mut Vec::new()),
         &environment(disk),
     )

@@ -36,6 +36,6 @@ fn taildir(disk: Arc<dyn Disk>) -> Box<dyn Source> {
     );
     let environment =
         Environment { disk, zone: Zone(TimeZone::UTC), home: None, conf_dir: None, max_open_files: 8 };
-    let kind = SOURCES.iter().find(|kind| kind.names.contains(&"taildir")).unwrap();
+    let kind = SOURCES.get("taildir").unwrap();
     (kind.build)(&mut Section::new("r.".into(), &entries, place, &mut Vec::new()), &environment).unwrap()
 }

@@ -3,6 +3,8 @@
 //! A source is a type that implements [`Source`], and a line in [`SOURCES`].
 
 mod charset;
+mod event;
+mod interceptors;
 mod lines;
 mod listener;
 mod outlet;
@@ -14,15 +16,21 @@ mod tail;
 use std::path::Path;
 
 use anyhow::Result;
-use flumen_component::Kind;
+use flumen_component::Registry;
 
+pub use event::{Event, Headers};
+pub use interceptors::{INTERCEPTORS, Interceptor, Verdict};
 pub use listener::Listener;
 pub use outlet::{Outlet, Position, Stored};
 pub use stream::Lines;
 pub use tail::{Behind, FileLag, file_lags};
 
 /// Every type of source.
-pub const SOURCES: &[Kind<Box<dyn Source>>] = &[sources::taildir::KIND, sources::netcat::KIND];
+pub static SOURCES: Registry<Box<dyn Source>> = Registry::new(
+    &[sources::taildir::KIND, sources::netcat::KIND],
+    &["avro", "thrift", "jms"],
+    "taildir or spooldir does the job of most, as docs/migrating.md shows, or implement the Rust trait Source",
+);
 
 /// How far a source reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -46,7 +46,7 @@ fn drain(disk: &SimDisk) -> Vec<String> {
     let zone = Zone::parse("UTC").unwrap();
     let environment =
         Environment { disk: Arc::clone(&disk), zone, home: None, conf_dir: None, max_open_files: 8 };
-    let kind = SOURCES.iter().find(|kind| kind.names.contains(&"taildir")).unwrap();
+    let kind = SOURCES.get("taildir").unwrap();
     let (entries, mut problems) = (BTreeMap::from(entries), Vec::new());
     let mut source =
         (kind.build)(&mut Section::new("r.".into(), &entries, place, &mut problems), &environment).unwrap();

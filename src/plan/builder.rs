@@ -2,38 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use flumen_component::{
-    Claim, Ignored, Kind, MAX_PROBLEMS, Names, Place, Problem, Section, Severity, nearest,
-};
+use flumen_component::{Claim, MAX_PROBLEMS, Names, Place, Problem, Registry, Section, Severity, nearest};
 use flumen_export::SINKS;
 use flumen_ingest::SOURCES;
 
 use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, traps};
 use crate::channel::CHANNELS;
 use crate::config::KINDS;
-
-/// Flume's other types, so that they are refused by name and not taken for slips.
-const ABSENT_TYPES: &[&str] = &[
-    "avro",
-    "thrift",
-    "exec",
-    "netcatudp",
-    "seq",
-    "spooldir",
-    "syslogtcp",
-    "syslogudp",
-    "multiport_syslogtcp",
-    "http",
-    "jms",
-    "jdbc",
-    "hive",
-    "hbase",
-    "hbase2",
-    "asynchbase",
-    "irc",
-    "morphline_solr",
-    "elasticsearch",
-];
 
 pub(super) struct Builder<'a> {
     setup: &'a Setup,
@@ -54,7 +29,7 @@ impl<'a> Builder<'a> {
 
         let mut channels = Vec::new();
         for name in &channel_names {
-            if let Some((channel, keys, ())) = self.component("channels", name, CHANNELS, |_| Some(())) {
+            if let Some((channel, keys, ())) = self.component("channels", name, &CHANNELS, |_| Some(())) {
                 let dir = self.setup.log_dir(name, &channel)?;
                 channels.push(PlannedChannel { name: name.clone(), keys, dir, channel, sinks: Vec::new() });
             }
@@ -66,7 +41,7 @@ impl<'a> Builder<'a> {
                 check_routing(section);
                 wired_channels(section, "channels", &channel_names)
             };
-            if let Some((source, keys, channels)) = self.component("sources", &name, SOURCES, wiring) {
+            if let Some((source, keys, channels)) = self.component("sources", &name, &SOURCES, wiring) {
                 sources.push(PlannedSource { name, keys, source, channels });
             }
         }
@@ -76,7 +51,7 @@ impl<'a> Builder<'a> {
                     [only] => Some(only.clone()),
                     _ => section.refuse("channel", "a sink takes from one channel; add a sink for each"),
                 };
-            if let Some((sink, keys, channel)) = self.component("sinks", &name, SINKS, wiring)
+            if let Some((sink, keys, channel)) = self.component("sinks", &name, &SINKS, wiring)
                 && let Some(planned) = channels.iter_mut().find(|planned| planned.name == channel)
             {
                 planned.sinks.push(PlannedSink { name, keys, sink, channel });
@@ -176,58 +151,21 @@ impl<'a> Builder<'a> {
         &mut self,
         kind: &str,
         name: &str,
-        registry: &[Kind<T>],
+        registry: &Registry<T>,
         wiring: impl FnOnce(&mut Section<'_>) -> Option<W>,
     ) -> Option<(T, Keys, W)> {
         let (setup, prefix) = (self.setup, format!("{}.{kind}.{name}.", self.setup.agent));
         let mut section = self.section(prefix.clone());
         let wired = wiring(&mut section);
-        let found = find_type(&mut section, registry)?;
-        for key in found.keys.iter().map(|key| key.name) {
-            section.ignore(&key.split_once('<').map_or(key.to_owned(), |(start, _)| format!("{start}*")));
-        }
+        let found = registry.find(&mut section, "type", None)?;
+        let component = found.configure(&mut section, &setup.environment);
         let mut keys = section.keys_under("");
-        for Ignored { keys: ignored, reason } in found.ignored {
-            ignored.iter().for_each(|key| section.ignore(key));
-            for key in keys.extract_if(.., |key| ignored.contains(&key.as_str())) {
-                section.note(&key, format_args!("has no effect: {reason}"));
-            }
-        }
-        let component = (found.build)(&mut section, &setup.environment);
+        keys.retain(|key| found.ignores(key).is_none());
         let claims = section.finish();
         self.claims.extend(claims);
         let with_value = |key: String| (key.clone(), setup.entries[&format!("{prefix}{key}")].value.clone());
         Some((component?, keys.into_iter().map(with_value).collect(), wired?))
     }
-}
-
-fn find_type<'r, T>(section: &mut Section<'_>, registry: &'r [Kind<T>]) -> Option<&'r Kind<T>> {
-    let aliases = registry.iter().flat_map(|kind| kind.names).filter(|name| !name.contains('.'));
-    let available = aliases.clone().copied().collect::<Vec<_>>().join(", ");
-    let Some(name) = section.get::<String>("type")? else {
-        return section.refuse("type", format_args!("must be set to one of {available}"));
-    };
-    if let Some(found) =
-        registry.iter().find(|kind| kind.names.iter().any(|known| known.eq_ignore_ascii_case(&name)))
-    {
-        return Some(found);
-    }
-    let hint = nearest(&name, aliases);
-    section.refuse(
-        "type",
-        match name.to_lowercase().as_str() {
-            _ if name.contains(['#', ' ']) => {
-                format!("{name:?} is not a type; a comment needs a line of its own")
-            }
-            flume if ABSENT_TYPES.contains(&flume) || flume.starts_with("org.apache.flume.") => {
-                format!("Flume's {name} is not available; the types are {available}")
-            }
-            class if class.contains('.') => format!(
-                "the Java class {name} cannot be loaded, since there is no JVM; the types are {available}"
-            ),
-            _ => format!("{name:?} is not one of {available}{hint}"),
-        },
-    )
 }
 
 /// The channels that `key` names. One that is unknown is an error: running without it would lose its events.
