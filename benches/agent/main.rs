@@ -5,8 +5,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod footprint;
-#[path = "../../tests/support/hadoop.rs"]
-mod hadoop;
+mod hdfs;
 mod input;
 mod job;
 mod peers;
@@ -16,10 +15,9 @@ mod rereading;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use common::{ROUNDS, access_line, is_wanted, median, scratch};
+use common::{ROUNDS, access_line, is_wanted, median};
 use input::Input;
 use job::{FILE_ROLL_SINK, HDFS_SINK, Job};
 use process::{Cost, Process, visible_bytes};
@@ -140,51 +138,6 @@ fn netcat(input: &Input) {
     compare_tailing("Netcat to files, each line acknowledged", input, vec![("Flumen", Box::new(run))], 0);
 }
 
-/// Beside `hdfs dfs -put`, less the start of its JVM. The DataNode is told to sync that upload too.
-fn hdfs(input: &Input) {
-    if ["java", "mvn"].iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
-        return println!("Into HDFS: not measured, since it needs java and mvn.\n");
-    }
-    let work = scratch();
-    let cluster =
-        hadoop::Cluster::start(work.path(), &["--datanodes", "1", "-Ddfs.datanode.synconclose=true"]);
-    let target = format!("{}/bench", cluster.url);
-    let upload = |file: &std::path::Path| {
-        let began = Instant::now();
-        hadoop::dfs(&["-Ddfs.replication=1", "-put", file.to_str().unwrap(), &target]);
-        let seconds = began.elapsed().as_secs_f64();
-        hadoop::dfs(&["-rm", "-r", &target]);
-        seconds
-    };
-    let tiny = Input::generate(1, 1, access_line);
-    let put =
-        || Cost { seconds: upload(&input.files[0]) - upload(&tiny.files[0]), share: 1.0, ..Cost::default() };
-    let ours = || {
-        let cost = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.path = {target}")).drain();
-        hadoop::dfs(&["-rm", "-r", &target]);
-        cost
-    };
-    let job = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.path = {target}"));
-    job.drain();
-    hadoop::dfs(&["-rm", "-r", &target]);
-    let again = |words: &str| {
-        let cost = Process::start(&mut job.tool(words)).finish();
-        hadoop::dfs(&["-rm", "-r", &target]);
-        cost
-    };
-    let backlog = || {
-        Process::start(&mut job.tool("cursor rewind --to 0")).finish();
-        again("agent --drain")
-    };
-    let contenders: [Contender<'_>; 4] = [
-        ("`hdfs dfs -put`", Box::new(put)),
-        ("Flumen", Box::new(ours)),
-        ("Flumen, from a backlog", Box::new(backlog)),
-        ("`flumen export`", Box::new(|| again("export --from 0 --sink k"))),
-    ];
-    compare("Into HDFS, one DataNode", input, &contenders);
-}
-
 fn main() {
     let usual = std::cell::LazyCell::new(|| Input::generate(1, USUAL_LINES, access_line));
     let parts: [(_, &dyn Fn()); 7] = [
@@ -194,7 +147,7 @@ fn main() {
         ("netcat", &|| netcat(&usual)),
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
-        ("hdfs", &|| hdfs(&usual)),
+        ("hdfs", &|| hdfs::measure(&usual)),
     ];
     parts.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }

@@ -140,3 +140,21 @@ macro_rules! settings {
     (@default) => { None };
     (@default $default:literal) => { Some($default) };
 }
+
+/// The keys of several declarations as one list, for a component that shares some with others.
+#[macro_export]
+macro_rules! join_keys {
+    ($first:expr $(, $more:expr)+ $(,)?) => {
+        &const {
+            let mut all = [$first[0]; $first.len() $(+ $more.len())+];
+            let (part, rest) = all.split_at_mut($first.len());
+            part.copy_from_slice($first);
+            $(
+                let (part, rest) = rest.split_at_mut($more.len());
+                part.copy_from_slice($more);
+            )+
+            assert!(rest.is_empty());
+            all
+        }
+    };
+}

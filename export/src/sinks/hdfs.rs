@@ -1,20 +1,15 @@
 //! The `hdfs` sink: Flume's keys for the rolling writer.
 
-use std::time::Duration;
-
-use flumen_component::{Environment, Ignored, Kind, Seconds, Section, Zone, choice, settings};
+use flumen_component::{Environment, Ignored, Kind, Seconds, Section, Zone, choice, join_keys, settings};
 
 use crate::Sink;
 use crate::format::{Format, Serializer};
 use crate::rolling::{Blueprint, Destination, Naming, Roll, RollingSink};
-use crate::store::Root;
+use crate::store::{CLUSTER_KEYS, Root, locate};
 use crate::template::{Clock, Rounding, Router, Unit};
 
 /// With the file prefix and the number, a name then stays within 255 bytes.
 const MAX_AFFIX_BYTES: usize = 64;
-
-/// What stands for "no limit" on a call: one that hangs must still end.
-const LONGEST_CALL: Duration = Duration::from_secs(600);
 
 choice! {
     enum FileType { DataStream = "DataStream", SequenceFile = "SequenceFile", CompressedStream = "CompressedStream" }
@@ -48,8 +43,6 @@ settings! {
         max_in_use_time: Seconds = "hdfs.maxInUseTime" or "3600",
         /// Beyond this many unfinished files, the least recently used one ends.
         max_open_files: usize = "hdfs.maxOpenFiles" or "5000",
-        /// The deadline of each call to HDFS, in milliseconds. 0: ten minutes.
-        call_timeout_ms: i64 = "hdfs.callTimeout" or "30000",
         /// Rounds the time in escapes down, except in `%t`.
         rounds: bool = "hdfs.round" or "false",
         /// To a multiple of this many units.
@@ -70,7 +63,7 @@ settings! {
 pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["hdfs", "org.apache.flume.sink.hdfs.HDFSEventSink"],
     about: "Writes rolling files to HDFS or to a local folder. Each event reaches a final file exactly once.",
-    keys: Settings::KEYS,
+    keys: join_keys![Settings::KEYS, CLUSTER_KEYS],
     ignored: &[
         Ignored::batch_sizes(&["hdfs.batchSize"]),
         Ignored { keys: &["hdfs.writeFormat"], reason: "it concerns only sequence files" },
@@ -90,14 +83,6 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Sink>> {
     // An error stops the start whatever is returned, so each check goes on to the next.
-    for key in ["hdfs.kerberosPrincipal", "hdfs.kerberosKeytab", "hdfs.proxyUser"] {
-        if section.get::<String>(key)?.is_some() {
-            section.refuse::<()>(
-                key,
-                "Kerberos and proxy users are not available, and a security key is never ignored",
-            );
-        }
-    }
     if section.get::<String>("hdfs.codeC")?.is_some() {
         section.refuse::<()>("hdfs.codeC", "compression is not available; remove this key");
     }
@@ -113,8 +98,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
 
     settings.explain(section);
 
-    let location = Root::split(&settings.path, environment.conf_dir.as_deref());
-    let (root, folder) = section.check("hdfs.path", location).unwrap_or((Root::Local, "/"));
+    let (root, store, folder) = locate(&settings.path, section, environment)?;
     let folder = section.check("hdfs.path", root.template(folder));
     let prefix = section.check("hdfs.filePrefix", root.template(&settings.file_prefix));
     let naming = settings.naming(section, &root);
@@ -127,10 +111,8 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     };
     let router = Router::new(folder?.join(prefix?), clock, root.allows_colons());
 
-    let call_timeout =
-        u64::try_from(settings.call_timeout_ms).ok().filter(|ms| *ms > 0).map(Duration::from_millis);
     let destination = Destination {
-        store: root.store(&environment.disk, Some(call_timeout.unwrap_or(LONGEST_CALL))),
+        store,
         root,
         naming,
         roll: settings.roll(),

@@ -13,6 +13,7 @@ use std::io::{self, ErrorKind, Write};
 use flumen_host::disk::Purpose;
 
 pub(crate) use appender::Appender;
+pub(crate) use hdfs::keys::{CLUSTER_KEYS, locate};
 pub(crate) use root::{Root, split_uri};
 
 pub(crate) trait Store: Send + Sync {

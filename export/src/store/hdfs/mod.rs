@@ -9,6 +9,8 @@
 //! - A writer that fails or is dropped leaks its tasks and sockets, and only ending their runtime
 //!   frees them. So each client has a runtime of its own, and both are replaced after that.
 
+pub(super) mod keys;
+
 use std::io::{self, ErrorKind, Write};
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
