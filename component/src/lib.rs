@@ -3,7 +3,9 @@
 //! A component declares its keys once, with [`settings!`]. Parsing, the warnings about unknown
 //! keys and the reference page all come from that declaration.
 
+mod date;
 mod declare;
+mod host_name;
 mod meter;
 mod printable;
 mod problem;
@@ -19,7 +21,9 @@ use std::sync::Arc;
 
 use flumen_host::disk::Disk;
 
+pub use date::DatePattern;
 pub use declare::{Field, Ignored, Key, Kind};
+pub use host_name::HostName;
 pub use meter::{Counter, SinkMeter, SourceMeter};
 pub use printable::{Printable, keep_secret};
 pub use problem::{MAX_PROBLEMS, Place, Problem, Severity, nearest};

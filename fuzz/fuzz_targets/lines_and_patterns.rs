@@ -5,7 +5,8 @@
 #[expect(dead_code, reason = "the sources use more of it")]
 #[path = "../../ingest/src/lines.rs"]
 mod lines;
-#[path = "../../ingest/src/pattern.rs"]
+#[expect(dead_code, reason = "the interceptors use more of it")]
+#[path = "../../ingest/src/pattern/mod.rs"]
 mod pattern;
 
 use arbitrary::Arbitrary;

@@ -1,6 +1,5 @@
 //! Flume's configuration files: from bytes to the entries of one agent.
 
-mod date;
 mod filters;
 mod properties;
 mod substitute;

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use flumen_component::{Problem, Severity};
+use flumen_component::{DatePattern, Problem, Severity, Value};
 use jiff::ZonedDateTime;
 
 use super::filters::Filters;
-use super::{Entries, date, problem, trim};
+use super::{Entries, problem, trim};
 
 /// Real values nest two or three deep. These limits end cycles and runaway growth.
 const MAX_DEPTH: usize = 32;
@@ -108,7 +108,9 @@ impl Resolver<'_> {
         let found = match name.split_once(':').map(|(kind, rest)| (kind.to_ascii_lowercase(), rest)) {
             Some((kind, variable)) if kind == "env" => environment.get(variable).cloned(),
             Some((kind, property)) if kind == "sys" => system.get(property).cloned(),
-            Some((kind, pattern)) if kind == "date" => date::format(now, pattern),
+            Some((kind, pattern)) if kind == "date" => {
+                DatePattern::parse(pattern).ok().and_then(|pattern| pattern.format(now))
+            }
             _ => match self.all.get(name) {
                 Some(entry) => Some(self.expand(&entry.value, depth + 1)?),
                 None => environment.get(name).filter(|_| self.falls_back_to_environment).cloned(),

@@ -1,16 +1,15 @@
 //! Path templates: Flume's escapes for time, headers and the host.
 
 mod clock;
-mod host;
 mod path;
 
 use std::fmt::Write;
 
+use flumen_component::HostName;
 use flumen_wal::{Event, Events};
 
 pub use clock::stated_time_ms;
 pub(crate) use clock::{Clock, Rounding, Unit};
-use host::HostName;
 use path::PathWriter;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +21,17 @@ enum Part {
     Millis,
     Header(String),
     Host(HostName),
+}
+
+fn host_name(word: &str) -> Result<HostName, String> {
+    match word.to_ascii_lowercase().as_str() {
+        "localhost" => Ok(HostName::Short),
+        "ip" => Ok(HostName::Address),
+        "fqdn" => Ok(HostName::Qualified),
+        _ => Err(format!(
+            "%[{word}] is not one of %[localhost], %[IP] and %[FQDN]; a header is written %{{{word}}}"
+        )),
+    }
 }
 
 /// Text with escapes.
@@ -58,7 +68,7 @@ impl Template {
             return Ok(rest);
         }
         if let Some((name, rest)) = enclosed('[', ']', "") {
-            self.0.push(Part::Host(HostName::parse(name)?));
+            self.0.push(Part::Host(host_name(name)?));
             return Ok(rest);
         }
         match text.chars().next() {

@@ -52,7 +52,7 @@ fn every_escape_gives_what_flume_gives() {
     for (template, expected) in cases {
         assert_eq!(expand(template, clock("UTC", None), &headers), expected);
     }
-    assert_eq!(expand("%[LocalHost]", clock("UTC", None), &[]), dns_lookup::get_hostname().unwrap());
+    assert_eq!(expand("%[LocalHost]", clock("UTC", None), &[]), HostName::Short.resolve());
 }
 
 #[test]

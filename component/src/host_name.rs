@@ -3,10 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
+/// A way to name this host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum HostName {
+pub enum HostName {
+    /// As the kernel has it.
     Short,
+    /// The address of that name.
     Address,
+    /// The name of that address.
     Qualified,
 }
 
@@ -32,18 +36,8 @@ static QUALIFIED: LazyLock<String> =
     LazyLock::new(|| dns_lookup::lookup_addr(&ADDRESS).unwrap_or_else(|_| SHORT.clone()));
 
 impl HostName {
-    pub(super) fn parse(word: &str) -> Result<Self, String> {
-        match word.to_ascii_lowercase().as_str() {
-            "localhost" => Ok(Self::Short),
-            "ip" => Ok(Self::Address),
-            "fqdn" => Ok(Self::Qualified),
-            _ => Err(format!(
-                "%[{word}] is not one of %[localhost], %[IP] and %[FQDN]; a header is written %{{{word}}}"
-            )),
-        }
-    }
-
-    pub(super) fn resolve(self) -> &'static str {
+    /// The first call may wait for a name server.
+    pub fn resolve(self) -> &'static str {
         match self {
             Self::Short => &SHORT,
             Self::Address => &ADDRESS_TEXT,
