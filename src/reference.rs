@@ -1,7 +1,7 @@
 //! The reference page, from the components' own declarations.
 
 use flumen_component::{Ignored, Registry};
-use flumen_export::SINKS;
+use flumen_export::{SERIALIZERS, SINKS};
 use flumen_ingest::{INTERCEPTORS, SOURCES};
 
 use crate::channel::CHANNELS;
@@ -22,6 +22,7 @@ pub fn reference() -> String {
         kinds("Interceptor", &INTERCEPTORS),
         kinds("Channel", &CHANNELS),
         kinds("Sink", &SINKS),
+        kinds("Serializer", &SERIALIZERS),
     ]
     .concat()
 }

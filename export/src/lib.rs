@@ -25,6 +25,7 @@ use flumen_wal::Events;
 
 pub use backfill::{Backfill, FolderCount, Outcome, Scope};
 pub use channel::Channel;
+pub use format::{Format, SERIALIZERS, Serializer};
 pub use health::Health;
 pub use letters::DeadLetters;
 pub use rolling::Blueprint;

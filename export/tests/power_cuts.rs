@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use flumen_component::{Entry, Environment, Place, Section, Value, Zone};
-use flumen_export::{Backfill, Blueprint, Crew, DeadLetters, Ending, NamedSink, SINKS, Scope, deliver};
+use flumen_export::{
+    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, NamedSink, SINKS, Scope, deliver,
+};
 use flumen_host::disk::{self, Disk, Operation, Purpose, Tap};
 use flumen_host::sim::{self, Faults, SimDisk};
 use flumen_wal::{Batch, Log, Options, Reader, Summary};
@@ -109,8 +111,9 @@ fn output(disk: &SimDisk) -> Result<Vec<u64>> {
 }
 
 fn export_up_to(disk: &Arc<dyn Disk>, end: u64) -> Result<()> {
+    let format = Format::named("text", None, false, &environment(disk)).unwrap();
     let (dir, blueprint) =
-        (Path::new(LOG), Blueprint::for_folder("/out/%{key}", false, &environment(disk)).unwrap());
+        (Path::new(LOG), Blueprint::for_folder("/out/%{key}", format, &environment(disk)).unwrap());
     let (scope, summary) =
         (Scope { offsets: 0..end, ..Scope::default() }, Summary::of(dir, Arc::clone(disk))?);
     let (mut backfill, mut reader) = (

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
 use flumen_component::{Value, Zone, nearest};
-use flumen_export::{Backfill, Blueprint, FolderCount, Outcome, Scope};
+use flumen_export::{Backfill, Blueprint, FolderCount, Format, Outcome, Scope};
 use flumen_wal::{Hold, Summary};
 
 use super::selection::SelectionOptions;
-use super::{Format, LogOptions, Target, only};
+use super::{LogOptions, Target, only};
 use crate::plan::{Invalid, Process};
 use crate::progress::Progress;
 use crate::status::Roster;
@@ -30,11 +30,17 @@ pub(crate) struct ExportOptions {
     #[arg(long, value_name = "PATH_OR_URI")]
     to: Option<String>,
     /// Instead, this sink's folders, names and format; covers only what has been delivered
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["log", "format"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["log", "format", "codec", "index"])]
     sink: Option<String>,
-    /// How each event is written
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    /// text, json, header_and_text, avro_event, avro_datum, or a SequenceFile: sequence, sequence-text
+    #[arg(long, value_name = "NAME", default_value = "text")]
+    format: String,
+    /// Compresses with gzip, bzip2, deflate, snappy, lz4, zstd, lzo or lzop
+    #[arg(long, value_name = "NAME")]
+    codec: Option<String>,
+    /// Writes an index beside each lzop file
+    #[arg(long, requires = "codec")]
+    index: bool,
     /// Also writes the events that are there already
     #[arg(long)]
     force: bool,
@@ -46,11 +52,10 @@ pub(crate) fn export(options: ExportOptions, process: &Process, is_dry_run: bool
         (Some(sink), _) => through_sink(&sink, targets)?,
         (None, to) => {
             let target = only(targets)?;
-            let blueprint = Blueprint::for_folder(
-                &to.unwrap_or_default(),
-                options.format == Format::Json,
-                &target.environment,
-            );
+            let format =
+                Format::named(&options.format, options.codec.as_deref(), options.index, &target.environment);
+            let blueprint =
+                Blueprint::for_folder(&to.unwrap_or_default(), format.map_err(Invalid)?, &target.environment);
             (target, blueprint.map_err(|message| Invalid(format!("--to: {message}")))?, None)
         }
     };
@@ -77,6 +82,9 @@ pub(crate) fn export(options: ExportOptions, process: &Process, is_dry_run: bool
     };
     let outcome = write().context("the export has stopped")?;
     report(&outcome, is_dry_run, began.elapsed())?;
+    if let Some((events, reason)) = outcome.refused {
+        bail!("{} cannot be written in this format: {reason}", count(events, "event"));
+    }
     selection.check_whole()
 }
 
@@ -126,7 +134,11 @@ fn take_hold(target: &Target) -> Result<Hold> {
     }
 }
 
-fn report(Outcome { folders, files, left_out }: &Outcome, is_dry_run: bool, time: Duration) -> Result<()> {
+fn report(
+    Outcome { folders, files, left_out, .. }: &Outcome,
+    is_dry_run: bool,
+    time: Duration,
+) -> Result<()> {
     for FolderCount { folder, missing, present, .. } in folders.iter().filter(|_| is_dry_run) {
         say(format_args!("{folder}: {missing} to write, {present} there already"))?;
     }

@@ -79,7 +79,7 @@ fn it_names_all_errors_at_once_within_a_component_too() {
         channels.c.maxBytes = 5
         channels.c.retentionSeconds = 7d
         sinks.k.hdfs.rollSize = 1MB
-        sinks.k.hdfs.fileType = SequenceFile
+        sinks.k.hdfs.rollCount = many
         sinks.k.hdfs.fileSuffix = a/b
         sinks.k.hdfs.path = ftp://host/logs",
     ]);

@@ -152,6 +152,11 @@ impl<'a> Event<'a> {
         &line[..line.len() - 1]
     }
 
+    /// It, as a run of one.
+    pub fn alone(&self) -> Events<'a> {
+        self.0
+    }
+
     /// The value of one header.
     pub fn header(&self, name: &str) -> Option<&'a str> {
         let (_, value) = self.own().chain(self.shared()).find(|(key, _)| *key == name.as_bytes())?;

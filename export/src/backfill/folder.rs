@@ -1,6 +1,6 @@
 //! One output folder: which events it has, and which it lacks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
@@ -11,6 +11,7 @@ use super::Scope;
 use super::ledger::Records;
 use super::receipts::Receipts;
 use super::record::Record;
+use crate::format::INDEX_SUFFIX;
 use crate::rolling::{Destination, Ledger};
 use crate::store::or_absent;
 
@@ -51,12 +52,15 @@ impl Folder {
         let names = or_absent(store.list(path)).with_context(|| format!("cannot list {}", count.folder))?;
         let mut record = Record::read(records.log, root, &**store, path, &names, scope.is_forced)?;
         let (mut exported, mut others) = (BTreeMap::<u64, OffsetSet>::new(), Vec::new());
+        if !scope.is_dry_run {
+            settle_indexes(path, &names, destination)?;
+        }
         for name in &names {
             match record.files.get(name) {
                 Some(parts) => parts
                     .iter()
                     .for_each(|(epoch, offsets)| exported.entry(*epoch).or_default().merge(offsets)),
-                None if record.is_draft(name) || naming.is_in_use(name) => {
+                None if record.is_draft(name) || naming.final_of(name).is_some() => {
                     let stray = format!("{path}/{name}");
                     if !scope.is_dry_run {
                         store.remove(&stray).with_context(|| format!("cannot remove {root}{stray}"))?;
@@ -103,4 +107,28 @@ impl Folder {
         self.count.missing += missing.len();
         Either::Right(missing.runs().collect::<Vec<_>>().into_iter())
     }
+}
+
+/// Gives each exported file the index that a killed export has left for it, and removes those of no file.
+fn settle_indexes(folder: &str, names: &[String], destination: &Destination) -> Result<()> {
+    let Destination { root, store, naming, .. } = destination;
+    let (listed, mut has_changed) = (BTreeSet::from_iter(names.iter().map(String::as_str)), false);
+    for (name, file) in names.iter().filter_map(|name| Some((name, name.strip_suffix(INDEX_SUFFIX)?))) {
+        let path = format!("{folder}/{name}");
+        let settled = match naming.final_of(file) {
+            Some(target)
+                if listed.contains(target) && !listed.contains(&*format!("{target}{INDEX_SUFFIX}")) =>
+            {
+                store.rename(&path, &format!("{folder}/{target}{INDEX_SUFFIX}"))
+            }
+            None if !naming.is_final(file) || listed.contains(file) => continue,
+            _ => store.remove(&path),
+        };
+        settled.with_context(|| format!("cannot settle {root}{path}"))?;
+        has_changed = true;
+    }
+    if has_changed {
+        store.sync_folder(folder, "exported-index").with_context(|| format!("cannot sync {root}{folder}"))?;
+    }
+    Ok(())
 }

@@ -97,8 +97,10 @@ impl Ledger for Records {
     }
 
     fn publish(&mut self, intents: &mut Vec<Intent>, store: &dyn Store) -> Result<()> {
-        for Intent { root, in_use, target, .. } in &*intents {
-            store.rename(in_use, target).with_context(|| format!("cannot rename {root}{in_use}"))?;
+        for file @ Intent { root, in_use, target, .. } in &*intents {
+            for (from, to) in [(in_use.clone(), target.clone())].into_iter().chain(file.index_names()) {
+                store.rename(&from, &to).with_context(|| format!("cannot rename {root}{from}"))?;
+            }
         }
         sync_folders(&*intents, store, "exported-name")?;
         self.meter.closed_files.add(std::mem::take(intents).len() as u64);

@@ -24,7 +24,7 @@ use flumen_host::disk::Disk;
 use flumen_wal::{Events, OffsetSet, Summary};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::rolling::{Ledger, Naming, OnRefusal, RollingWriter};
+use crate::rolling::{Ledger, Naming, OnRefusal, Refused, RollingWriter};
 use crate::store::split;
 use crate::{Blueprint, Pace, letters};
 use folder::Folder;
@@ -54,6 +54,7 @@ pub struct Backfill {
     /// `None` if all are.
     covered: Option<OffsetSet>,
     left_out: u64,
+    refused: Refused,
     receipts: Receipts,
     records: Records,
 }
@@ -76,6 +77,7 @@ impl Backfill {
             blueprint,
             covered: scope.other_sinks.is_some().then(|| delivered.clone()),
             left_out: 0,
+            refused: Refused::default(),
             receipts: Receipts::new(delivered, summary, &scope),
             scope,
             records,
@@ -98,7 +100,7 @@ impl Backfill {
     }
 
     fn route(&mut self, mut events: Events<'_>) -> Result<()> {
-        while let Some((stem, run)) = self.blueprint.router.route(events) {
+        while let Some((stem, mut run)) = self.blueprint.router.route(events) {
             events = events.within(run.offsets().end..u64::MAX);
             let path = split(stem).0;
             if !self.records.folders.contains_key(path) {
@@ -107,9 +109,11 @@ impl Backfill {
                     Folder::survey(path, destination, &self.scope, &self.records, &mut self.receipts)?;
                 self.records.folders.insert(path.to_owned(), folder);
             }
-            let missing = self.records.folders.get_mut(path).expect("it was surveyed").missing(run);
-            for part in missing.filter(|_| !self.scope.is_dry_run) {
-                self.writer.write(stem, run.within(part), &mut self.records)?;
+            while let Some((run, shape)) = self.refused.sift(&mut run, &self.blueprint.destination.format)? {
+                let missing = self.records.folders.get_mut(path).expect("it was surveyed").missing(run);
+                for part in missing.filter(|_| !self.scope.is_dry_run) {
+                    self.writer.write(stem, shape, run.within(part), &mut self.records)?;
+                }
             }
         }
         Ok(())
@@ -124,7 +128,12 @@ impl Backfill {
         self.records.intend(&self.writer.ended_files(), &*self.blueprint.destination.store)?;
         self.writer.tend(Pace::Stop, &mut self.records)?;
         let folders = self.records.folders.into_values().map(|folder| folder.count).collect();
-        Ok(Outcome { folders, files: self.records.meter.closed_files.get(), left_out: self.left_out })
+        Ok(Outcome {
+            folders,
+            files: self.records.meter.closed_files.get(),
+            left_out: self.left_out,
+            refused: self.refused.summary(),
+        })
     }
 }
 
@@ -137,4 +146,6 @@ pub struct Outcome {
     pub files: u64,
     /// Events that it does not cover: those that wait for a sink, and dead letters.
     pub left_out: u64,
+    /// How many events the format cannot hold, and why, if there are any.
+    pub refused: Option<(u64, String)>,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use flumen_component::{Environment, Value};
 
 use super::{Naming, Roll};
-use crate::format::{Format, Serializer};
+use crate::format::Format;
 use crate::store::{Root, Store, split_uri};
 use crate::template::{Clock, Router, Template};
 
@@ -31,8 +31,8 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// Files of text or JSON in a local folder or under a URI, either with escapes.
-    pub fn for_folder(folder: &str, is_json: bool, environment: &Environment) -> Result<Self, String> {
+    /// Files in a local folder or under a URI, either with escapes.
+    pub fn for_folder(folder: &str, format: Format, environment: &Environment) -> Result<Self, String> {
         if folder.trim().is_empty() {
             return Err("is empty".into());
         }
@@ -48,10 +48,8 @@ impl Blueprint {
                 Template::literal(&PathBuf::parse(".")?.to_string_lossy()).join(Template::parse(folder)?),
             )
         };
-        let (serializer, suffix) = if is_json { (Serializer::Json, ".json") } else { (Serializer::Text, "") };
-        let (template, format) =
-            (template.join(Template::literal("FlumeData")), Format { serializer, appends_newline: true });
-        Ok(Self::plain(root, template, suffix.into(), format, environment))
+        let suffix = format.telling_extension();
+        Ok(Self::plain(root, template.join(Template::literal("FlumeData")), suffix, format, environment))
     }
 
     /// A path like those of its final files, if they are local and all in one folder.

@@ -1,10 +1,11 @@
-//! One bucket: the events that share a folder and a file prefix.
+//! One bucket: the events that share a folder, a file prefix and a shape.
 //!
 //! Its uncommitted events are in its open file, or wait in the log as a set of offsets. Those in
 //! the file are always the older ones.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use flumen_component::Retry;
@@ -15,6 +16,7 @@ use super::closer::Ended;
 use super::commit::{self, Attempt, Intent};
 use super::policy::Size;
 use super::{Destination, Ledger, Naming};
+use crate::format::Encoder;
 use crate::store::{Upload, concerns_one_path, split};
 
 pub(super) struct Bucket {
@@ -40,16 +42,20 @@ pub(super) struct Bucket {
 }
 
 struct OpenFile {
-    upload: Box<dyn Upload>,
+    encoder: Encoder<Box<dyn Upload>>,
     intent: Intent,
     size: Size,
     is_flushed: bool,
 }
 
+/// The folder, a slash and the file prefix.
+fn stem(key: &str) -> &str {
+    key.split('\0').next().unwrap_or(key)
+}
+
 impl Bucket {
-    /// `stem` is the folder, a slash and the file prefix.
-    pub(super) fn new(stem: &str, destination: &Destination) -> Self {
-        let (naming, (folder, prefix)) = (&destination.naming, split(stem));
+    pub(super) fn new(key: &str, destination: &Destination) -> Self {
+        let (naming, (folder, prefix)) = (&destination.naming, split(stem(key)));
         let tag = naming.tag.unwrap_or_else(|| flumen_host::random() % Naming::TAGS);
         let final_tail = format!("{tag:09}{}", naming.suffix);
         let attempt = Attempt {
@@ -121,9 +127,11 @@ impl Bucket {
         Ok(())
     }
 
+    /// Opens a file that will begin with `events`.
     pub(super) fn open(
         &mut self,
-        stem: &str,
+        key: &str,
+        events: Events<'_>,
         destination: &Destination,
         ledger: &mut dyn Ledger,
     ) -> Result<()> {
@@ -137,25 +145,22 @@ impl Bucket {
         let intent = Intent {
             root: root.clone(),
             in_use: format!("{head}{stamp}{tail}"),
-            target: format!("{stem}.{stamp}{}", self.final_tail),
+            target: format!("{}.{stamp}{}", stem(key), self.final_tail),
+            has_index: destination.format.has_index,
             offsets: OffsetSet::default(),
             is_untried: true,
         };
-        match destination
-            .store
-            .create(&intent.in_use)
-            .with_context(|| format!("cannot create {root}{}", intent.in_use))
-        {
-            Ok(upload) => {
-                ledger.meter().opened_files.add(1);
-                self.file = Some(OpenFile { upload, intent, size: Size::default(), is_flushed: true });
-            }
-            Err(error) => {
-                // A refusal made nothing. After anything else, the file may be there.
-                self.strays.extend((!concerns_one_path(&error)).then_some(intent.in_use));
-                return Err(error);
-            }
-        }
+        let context = || format!("cannot create {root}{}", intent.in_use);
+        // A refusal makes nothing. After anything else, the file may be there.
+        let upload = destination.store.create(&intent.in_use).with_context(context).inspect_err(|error| {
+            self.strays.extend((!concerns_one_path(error)).then(|| intent.in_use.clone()))
+        })?;
+        let encoder =
+            Encoder::new(&destination.format, events.iter().next().expect("there are events"), upload);
+        let encoder =
+            encoder.with_context(context).inspect_err(|_| self.strays.push(intent.in_use.clone()))?;
+        ledger.meter().opened_files.add(1);
+        self.file = Some(OpenFile { encoder, intent, size: Size::default(), is_flushed: true });
         Ok(())
     }
 
@@ -163,7 +168,7 @@ impl Bucket {
     pub(super) fn write<'a>(&mut self, events: Events<'a>, destination: &Destination) -> Result<Events<'a>> {
         let file = self.file.as_mut().expect("the caller has opened a file");
         let events = destination.roll.fitting(file.size, events);
-        let written = destination.format.write(events, &mut file.upload);
+        let written = file.encoder.write(events);
         written.with_context(|| format!("cannot write {}{}", file.intent.root, file.intent.in_use))?;
         file.intent.offsets.insert(events.offsets());
         file.size += Size::of(events);
@@ -182,15 +187,29 @@ impl Bucket {
     pub(super) fn flush(&mut self) -> Result<()> {
         let Some(file) = &mut self.file else { return Ok(()) };
         file.is_flushed = true;
-        file.upload
-            .flush()
+        file.encoder
+            .rest()
             .with_context(|| format!("cannot write {}{}", file.intent.root, file.intent.in_use))
     }
 
-    /// Takes the open file away, to be closed.
-    pub(super) fn end_file(&mut self, stem: &str) -> Option<(Ended, Box<dyn Upload>)> {
-        let OpenFile { upload, intent, size, .. } = self.file.take()?;
-        Some((Ended { stem: stem.to_owned(), intent, size }, upload))
+    /// Takes the open file away. The function completes, syncs and closes it, and then its index.
+    pub(super) fn end_file(
+        &mut self,
+        key: &str,
+        destination: &Destination,
+    ) -> Option<(Ended, impl FnOnce() -> io::Result<()> + use<>)> {
+        let OpenFile { mut encoder, intent, size, .. } = self.file.take()?;
+        encoder.close();
+        let (store, index_names) = (Arc::clone(&destination.store), intent.index_names());
+        let finish = move || {
+            let (upload, index) = encoder.finish()?;
+            upload.finish()?;
+            let Some((index, (path, _))) = index.zip(index_names) else { return Ok(()) };
+            let mut upload = store.create(&path)?;
+            upload.write_all(&index)?;
+            upload.finish()
+        };
+        Some((Ended { key: key.to_owned(), intent, size }, finish))
     }
 
     /// Gives up the open file. Its events wait again.
@@ -204,7 +223,7 @@ impl Bucket {
     pub(super) fn take_back(&mut self, intent: Intent, size: Size) {
         self.waiting.merge(&intent.offsets);
         self.waiting_size += size;
-        self.strays.push(intent.in_use);
+        self.strays.extend(intent.in_use_paths());
     }
 
     /// Gives up the open file and all its events.

@@ -11,12 +11,11 @@ use flumen_host::thread::{self, JoinHandle};
 
 use super::commit::Intent;
 use super::policy::Size;
-use crate::store::Upload;
 
 /// A file that has all its events.
 pub(super) struct Ended {
     /// Its bucket.
-    pub stem: String,
+    pub key: String,
     pub intent: Intent,
     pub size: Size,
 }
@@ -35,11 +34,11 @@ impl Closer {
         Self { max_closing, ..Self::default() }
     }
 
-    pub(super) fn close(&mut self, file: Ended, upload: Box<dyn Upload>) {
+    pub(super) fn close(&mut self, file: Ended, finish: impl FnOnce() -> io::Result<()> + Send + 'static) {
         if self.closing.len() >= self.max_closing {
             self.wait_for_oldest();
         }
-        self.closing.push_back((file, thread::spawn("close", || upload.finish())));
+        self.closing.push_back((file, thread::spawn("close", finish)));
     }
 
     /// Takes the files that are synced and those that have failed, after waiting for all if `waits`.
@@ -61,15 +60,15 @@ impl Closer {
         self.closing.iter().map(|(file, _)| file)
     }
 
-    pub(super) fn is_closing_for(&self, stem: &str) -> bool {
-        self.closing().any(|file| file.stem == stem)
+    pub(super) fn is_closing_for(&self, key: &str) -> bool {
+        self.closing().any(|file| file.key == key)
     }
 
     fn wait_for_oldest(&mut self) {
         let Some((file, thread)) = self.closing.pop_front() else { return };
         let closed = thread.and_then(|thread| thread.join().expect("closing does not panic"));
         match closed.with_context(|| format!("cannot finish {}{}", file.intent.root, file.intent.in_use)) {
-            Ok(()) if self.failed.iter().all(|(earlier, _)| earlier.stem != file.stem) => {
+            Ok(()) if self.failed.iter().all(|(earlier, _)| earlier.key != file.key) => {
                 self.synced.push(file)
             }
             closed => self.failed.push((file, closed.err())),

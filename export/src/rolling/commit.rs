@@ -8,6 +8,8 @@
 //!
 //! Before step 3, any failure voids the file: it is removed, and its events are written again under
 //! a new name. After step 3 there is only one way, forward.
+//!
+//! An index goes through each step with its file, and is renamed after it.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -19,6 +21,7 @@ use flumen_wal::{Change, OffsetSet};
 use serde::{Deserialize, Serialize};
 
 use crate::Channel;
+use crate::format::INDEX_SUFFIX;
 use crate::store::{Root, Store, concerns_one_path, or_absent, split};
 
 /// In-use files that may exist: `head`, then digits, then `tail`, which holds a random tag.
@@ -41,11 +44,17 @@ impl Attempt {
         let (folder, name_head) = split(&self.head);
         let names =
             or_absent(store.list(folder)).with_context(|| format!("cannot list {}{folder}", self.root))?;
-        let stamps = names.iter().filter_map(|name| name.strip_prefix(name_head)?.strip_suffix(&self.tail));
-        let paths = stamps.filter(|stamp| stamp.bytes().all(|byte| byte.is_ascii_digit()));
-        let paths = paths.map(|stamp| format!("{}{stamp}{}", self.head, self.tail));
+        let is_void = |name: &str| {
+            let stamp = name.strip_prefix(name_head).and_then(|rest| rest.strip_suffix(&self.tail));
+            stamp.filter(|stamp| stamp.bytes().all(|byte| byte.is_ascii_digit())).is_some_and(|stamp| {
+                let path = format!("{}{stamp}{}", self.head, self.tail);
+                committed.iter().all(|intent| intent.in_use != path)
+            })
+        };
+        let voided =
+            names.iter().filter(|name| is_void(name) || name.strip_suffix(INDEX_SUFFIX).is_some_and(is_void));
         let voided: Vec<_> =
-            paths.filter(|path| committed.iter().all(|intent| intent.in_use != *path)).collect();
+            voided.map(|name| format!("{}{}", self.head, &name[name_head.len()..])).collect();
         remove(&self.root, store, folder, &voided)
     }
 }
@@ -65,6 +74,7 @@ pub(crate) struct Intent {
     pub root: Root,
     pub in_use: String,
     pub target: String,
+    pub has_index: bool,
     pub offsets: OffsetSet,
     /// No rename of it has been begun, in this run or another. So nobody has seen its final name.
     #[serde(skip)]
@@ -87,8 +97,37 @@ impl Intent {
         format!("{}{}{}", Self::PREFIX, self.root, self.in_use)
     }
 
-    /// Renames the file, or finds that this was done.
+    /// The in-use name and the final name of its index.
+    pub(crate) fn index_names(&self) -> Option<(String, String)> {
+        let Self { in_use, target, .. } = self;
+        self.has_index.then(|| (format!("{in_use}{INDEX_SUFFIX}"), format!("{target}{INDEX_SUFFIX}")))
+    }
+
+    /// All that must be removed if it is void.
+    pub(super) fn in_use_paths(&self) -> Vec<String> {
+        self.index_names().map(|(index, _)| index).into_iter().chain([self.in_use.clone()]).collect()
+    }
+
+    /// Renames the file and its index, or finds that this was done.
     fn carry_out(&mut self, store: &dyn Store) -> Result<Fate> {
+        let fate = self.rename_file(store)?;
+        let Some((index, target)) = self.index_names() else { return Ok(fate) };
+        let context = || format!("cannot rename {}{index}", self.root);
+        if matches!(fate, Fate::Renamed) {
+            match store.rename(&index, &target) {
+                Ok(()) => return Ok(fate),
+                // An indexer has been quicker.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) if store.exists(&index).with_context(context)? => {
+                    return Err(error).with_context(context);
+                }
+                Err(_) => return Ok(fate),
+            }
+        }
+        remove(&self.root, store, split(&index).0, std::slice::from_ref(&index)).map(|()| fate)
+    }
+
+    fn rename_file(&mut self, store: &dyn Store) -> Result<Fate> {
         let was_untried = std::mem::take(&mut self.is_untried);
         let Self { root, in_use, target, .. } = &*self;
         let Err(error) = store.rename(in_use, target) else { return Ok(Fate::Renamed) };
@@ -96,7 +135,7 @@ impl Intent {
         // The reply may have been lost, or an earlier run may have got this far. Looking settles it.
         Ok(match (store.exists(in_use).with_context(context)?, error.kind()) {
             (true, ErrorKind::AlreadyExists) => {
-                remove(root, store, split(in_use).0, std::slice::from_ref(in_use))?;
+                remove(root, store, split(in_use).0, &self.in_use_paths())?;
                 Fate::Void("another file has taken its name")
             }
             (true, _) => return Err(error).with_context(context),

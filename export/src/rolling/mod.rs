@@ -11,6 +11,7 @@ mod commit;
 mod ledger;
 mod policy;
 mod pool;
+mod refused;
 mod sink;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ use flumen_host::Instant;
 use flumen_wal::Events;
 
 use crate::Pace;
+use crate::format::Shape;
 pub use blueprint::Blueprint;
 pub(crate) use blueprint::Destination;
 use bucket::Bucket;
@@ -33,6 +35,7 @@ use policy::Size;
 pub(crate) use policy::{Naming, Roll};
 pub(crate) use pool::OnRefusal;
 use pool::{Demand, Pool};
+pub(crate) use refused::Refused;
 pub(crate) use sink::RollingSink;
 
 /// While events keep coming, the buckets are looked over this often. Files that have ended by then
@@ -50,6 +53,7 @@ const FLUSH_AFTER: Duration = Duration::from_millis(250);
 const MAX_RUNS: usize = 4 << 20;
 
 pub(crate) struct RollingWriter {
+    /// By their keys: the stem, and the shape of their events if they have one.
     buckets: BTreeMap<String, Bucket>,
     max_buckets: usize,
     pool: Pool,
@@ -87,14 +91,22 @@ impl RollingWriter {
         self.pool.begin_turn();
     }
 
-    /// Takes events for the bucket of `stem`, which is its folder, a slash and its file prefix.
-    pub(crate) fn write(&mut self, stem: &str, events: Events<'_>, ledger: &mut dyn Ledger) -> Result<()> {
-        let bucket = match self.buckets.get_mut(stem) {
+    /// Takes events of one shape for the bucket of `stem`, which is its folder, a slash and its file prefix.
+    pub(crate) fn write(
+        &mut self,
+        stem: &str,
+        shape: Shape,
+        events: Events<'_>,
+        ledger: &mut dyn Ledger,
+    ) -> Result<()> {
+        // No path has a NUL.
+        let key = if shape == 0 { stem } else { &format!("{stem}\0{shape:x}") };
+        let bucket = match self.buckets.get_mut(key) {
             Some(bucket) => bucket,
-            None => self.buckets.entry(stem.to_owned()).or_insert(Bucket::new(stem, &self.pool.destination)),
+            None => self.buckets.entry(key.to_owned()).or_insert(Bucket::new(key, &self.pool.destination)),
         };
         bucket.note_arrival(events.offsets(), self.turn_began);
-        let unwritten = self.pool.stream(stem, bucket, events, ledger)?;
+        let unwritten = self.pool.stream(key, bucket, events, ledger)?;
         if !unwritten.is_empty() {
             bucket.waiting.insert(unwritten.offsets());
             bucket.waiting_size += Size::of(unwritten);
@@ -132,8 +144,8 @@ impl RollingWriter {
     /// Voids every file that is not committed, and forgets its events.
     fn abandon(&mut self) {
         let _ = self.collect(true);
-        for Ended { stem, intent, size } in self.uncommitted.drain(..) {
-            self.buckets.get_mut(&stem).expect("a bucket outlives its files").take_back(intent, size);
+        for Ended { key, intent, size } in self.uncommitted.drain(..) {
+            self.buckets.get_mut(&key).expect("a bucket outlives its files").take_back(intent, size);
         }
         self.buckets.values_mut().for_each(Bucket::abandon);
         self.pool.abandon();
@@ -152,7 +164,7 @@ impl RollingWriter {
         }
 
         let mut behind = Vec::new();
-        for (rank, (stem, bucket)) in live.into_iter().enumerate() {
+        for (rank, (key, bucket)) in live.into_iter().enumerate() {
             let deadline = roll.deadline(bucket.first_event_at, bucket.last_event_at);
             let is_forced =
                 is_scattered || bucket.oldest_offset().is_some_and(|oldest| pace.wants_delivered(oldest));
@@ -162,11 +174,11 @@ impl RollingWriter {
                 if is_wanted && pace != Pace::Stop && bucket.retry.resting_until().is_none() {
                     match bucket.refusal {
                         Some(_) => bucket.give_up(ledger)?,
-                        None => behind.push(Demand { stem, bucket, is_due }),
+                        None => behind.push(Demand { key, bucket, is_due }),
                     }
                 }
             } else if is_due {
-                self.pool.finish(stem, bucket);
+                self.pool.finish(key, bucket);
             } else if bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER {
                 self.pool.flush(bucket)?;
             }
@@ -179,11 +191,11 @@ impl RollingWriter {
         let (synced, failed) = self.pool.closer.collect(waits);
         let mut outcome = Ok(());
         for file in &synced {
-            let bucket = self.buckets.get_mut(&file.stem).expect("a bucket outlives its files");
+            let bucket = self.buckets.get_mut(&file.key).expect("a bucket outlives its files");
             bucket.retry = Retry::default();
         }
         for (file, error) in failed {
-            let bucket = self.buckets.get_mut(&file.stem).expect("a bucket outlives its files");
+            let bucket = self.buckets.get_mut(&file.key).expect("a bucket outlives its files");
             outcome = outcome.and(self.pool.take_back(bucket, file, error));
         }
         self.uncommitted.extend(synced);
@@ -218,12 +230,12 @@ impl RollingWriter {
             }
         }
         let (closer, busy) =
-            (&self.pool.closer, BTreeSet::from_iter(self.uncommitted.iter().map(|file| &file.stem)));
-        let ended = self.buckets.extract_if(.., |stem, bucket| {
+            (&self.pool.closer, BTreeSet::from_iter(self.uncommitted.iter().map(|file| &file.key)));
+        let ended = self.buckets.extract_if(.., |key, bucket| {
             !bucket.holds_events()
                 && bucket.strays.is_empty()
-                && !closer.is_closing_for(stem)
-                && !busy.contains(stem)
+                && !closer.is_closing_for(key)
+                && !busy.contains(key)
         });
         ledger.dismiss(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<_>>())?;
         let mut retries = self.buckets.values().map(|bucket| &bucket.retry).chain([&self.rename_retry]);

@@ -106,10 +106,9 @@ impl Naming {
         stamp.is_some_and(|(_, stamp)| !stamp.is_empty() && stamp.bytes().all(|byte| byte.is_ascii_digit()))
     }
 
-    /// The same for a file that is in use.
-    pub(crate) fn is_in_use(&self, name: &str) -> bool {
-        name.strip_prefix(&self.in_use_prefix)
-            .and_then(|name| name.strip_suffix(&self.in_use_suffix))
-            .is_some_and(|name| self.is_final(name))
+    /// The final name of a file that is in use, if it has this naming's own tag.
+    pub(crate) fn final_of<'a>(&self, in_use: &'a str) -> Option<&'a str> {
+        let name = in_use.strip_prefix(&self.in_use_prefix)?.strip_suffix(&self.in_use_suffix)?;
+        self.is_final(name).then_some(name)
     }
 }

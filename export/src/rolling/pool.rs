@@ -48,7 +48,7 @@ pub(super) struct Pool {
 
 /// A waiting bucket that should be written.
 pub(super) struct Demand<'a> {
-    pub stem: &'a str,
+    pub key: &'a str,
     pub bucket: &'a mut Bucket,
     /// All of it, now. Otherwise only whole files, unless it can go on to stream.
     pub is_due: bool,
@@ -86,20 +86,20 @@ impl Pool {
     /// Writes new events if their bucket has a file or can get one. Returns the rest.
     pub(super) fn stream<'a>(
         &mut self,
-        stem: &str,
+        key: &str,
         bucket: &mut Bucket,
         events: Events<'a>,
         ledger: &mut dyn Ledger,
     ) -> Result<Events<'a>> {
         let may_open = bucket.is_open() || self.open < self.max_streams;
-        self.write(stem, bucket, events, ledger, |_, _| may_open)
+        self.write(key, bucket, events, ledger, |_, _| may_open)
     }
 
     /// Writes events, through as many files as that takes while `may_open` agrees, and returns the
     /// rest. `may_open` is told how much has been written so far.
     fn write<'a>(
         &mut self,
-        stem: &str,
+        key: &str,
         bucket: &mut Bucket,
         mut events: Events<'a>,
         ledger: &mut dyn Ledger,
@@ -117,7 +117,7 @@ impl Pool {
             }
             let step = self.attempt(bucket, |bucket, destination| {
                 if !bucket.is_open() {
-                    bucket.open(stem, destination, ledger)?;
+                    bucket.open(key, events, destination, ledger)?;
                 }
                 bucket.write(events, destination)
             })?;
@@ -125,17 +125,17 @@ impl Pool {
             written += Size::of(taken);
             events = events.within(taken.offsets().end..u64::MAX);
             if bucket.is_full(&self.destination) {
-                self.finish(stem, bucket);
+                self.finish(key, bucket);
                 bucket.first_event_at = Instant::now();
             }
         }
         Ok(events)
     }
 
-    pub(super) fn finish(&mut self, stem: &str, bucket: &mut Bucket) {
-        if let Some((file, upload)) = bucket.end_file(stem) {
+    pub(super) fn finish(&mut self, key: &str, bucket: &mut Bucket) {
+        if let Some((file, finish)) = bucket.end_file(key, &self.destination) {
             self.open -= 1;
-            self.closer.close(file, upload);
+            self.closer.close(file, finish);
         }
     }
 
@@ -211,7 +211,7 @@ impl Pool {
         let runs = sets.iter().enumerate().map(|(index, set)| set.runs().map(move |run| (index, run)));
         let (mut reader, roll) = (ledger.reader()?, self.destination.roll);
         for (index, run) in runs.kmerge_by(|(_, a), (_, b)| a.start < b.start) {
-            let Demand { stem, bucket, is_due } = &mut demands[index];
+            let Demand { key, bucket, is_due } = &mut demands[index];
             let takes_all = *is_due || may_stream(index);
             let mut next = run.start;
             while next < run.end && bucket.waiting.is_empty() {
@@ -226,7 +226,7 @@ impl Pool {
                     }
                     Err(error) => return Err(error.into()),
                 };
-                let rest = self.write(stem, bucket, events, ledger, |bucket, written| {
+                let rest = self.write(key, bucket, events, ledger, |bucket, written| {
                     let mut left = bucket.waiting_size;
                     left -= written;
                     takes_all || roll.is_full(left)
@@ -242,12 +242,12 @@ impl Pool {
             }
         }
 
-        for (index, Demand { stem, bucket, is_due }) in demands.iter_mut().enumerate() {
+        for (index, Demand { key, bucket, is_due }) in demands.iter_mut().enumerate() {
             if bucket.waiting.is_empty() {
                 bucket.waiting_size = Size::default();
             }
             if *is_due || !may_stream(index) {
-                self.finish(stem, bucket);
+                self.finish(key, bucket);
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use flumen_component::SinkMeter;
 use flumen_host::Instant;
 use flumen_wal::{Change, Damage, Events, OffsetSet, Reader};
 
-use super::{Attempt, Blueprint, Intent, Ledger, OnRefusal, RollingWriter, commit};
+use super::{Attempt, Blueprint, Intent, Ledger, OnRefusal, Refused, RollingWriter, commit};
 use crate::store::Store;
 use crate::{Channel, Pace, Sink};
 
@@ -13,11 +13,17 @@ pub(crate) struct RollingSink {
     description: String,
     blueprint: Blueprint,
     writer: RollingWriter,
+    refused: Refused,
 }
 
 impl RollingSink {
     pub(crate) fn new(description: String, blueprint: Blueprint) -> Self {
-        Self { description, writer: RollingWriter::new(&blueprint, OnRefusal::Wait), blueprint }
+        Self {
+            description,
+            writer: RollingWriter::new(&blueprint, OnRefusal::Wait),
+            blueprint,
+            refused: Refused::default(),
+        }
     }
 }
 
@@ -28,27 +34,31 @@ impl Sink for RollingSink {
 
     fn write(&mut self, mut events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
         self.writer.begin_turn();
-        while let Some((stem, run)) = self.blueprint.router.route(events) {
+        while let Some((stem, mut run)) = self.blueprint.router.route(events) {
             events = events.within(run.offsets().end..u64::MAX);
-            self.writer.write(stem, run, channel)?;
+            while let Some((part, shape)) = self.refused.sift(&mut run, &self.blueprint.destination.format)? {
+                self.writer.write(stem, shape, part, channel)?;
+            }
         }
         Ok(())
     }
 
     fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
-        self.writer.tend(pace, channel)
+        let due = [self.writer.tend(pace, channel)?, self.refused.tend(pace, channel)?];
+        Ok(due.into_iter().flatten().min())
     }
 
     fn has_room(&self) -> bool {
-        self.writer.has_room()
+        self.writer.has_room() && self.refused.has_room()
     }
 
     fn trouble(&self) -> Option<&str> {
-        self.writer.trouble.as_deref()
+        self.writer.trouble.as_deref().or(self.refused.trouble())
     }
 
     fn abandon(&mut self) {
         self.writer.abandon();
+        self.refused = Refused::default();
     }
 
     fn blueprint(&self) -> Option<Blueprint> {

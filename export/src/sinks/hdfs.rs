@@ -1,9 +1,9 @@
 //! The `hdfs` sink: Flume's keys for the rolling writer.
 
-use flumen_component::{Environment, Ignored, Kind, Seconds, Section, Zone, choice, join_keys, settings};
+use flumen_component::{Environment, Ignored, Kind, Seconds, Section, Zone, join_keys, settings};
 
 use crate::Sink;
-use crate::format::{Format, Serializer};
+use crate::format::{Format, FormatKeys, HDFS_KEYS, INDEX_SUFFIX};
 use crate::rolling::{Blueprint, Destination, Naming, Roll, RollingSink};
 use crate::store::{CLUSTER_KEYS, Root, locate};
 use crate::template::{Clock, Rounding, Router, Unit};
@@ -11,17 +11,13 @@ use crate::template::{Clock, Rounding, Router, Unit};
 /// With the file prefix and the number, a name then stays within 255 bytes.
 const MAX_AFFIX_BYTES: usize = 64;
 
-choice! {
-    enum FileType { DataStream = "DataStream", SequenceFile = "SequenceFile", CompressedStream = "CompressedStream" }
-}
-
 settings! {
     struct Settings {
         /// The folder, with escapes: `hdfs://host:port/...`, `file:///...`, or a path on Hadoop's `fs.defaultFS`.
         path: String = "hdfs.path",
         /// The start of each file name, with escapes.
         file_prefix: String = "hdfs.filePrefix" or "FlumeData",
-        /// The end of each file name. No dot is added.
+        /// The end of each file name. No dot is added. Unset: the codec's extension.
         file_suffix: Option<String> = "hdfs.fileSuffix",
         /// Put before the name while the file is being written.
         in_use_prefix: String = "hdfs.inUsePrefix" or ".",
@@ -29,8 +25,6 @@ settings! {
         in_use_suffix: String = "hdfs.inUseSuffix" or ".tmp",
         /// Leaves the in-use suffix out.
         has_no_in_use_suffix: bool = "hdfs.emptyInUseSuffix" or "false",
-        /// Must be set to `DataStream`, the only type that is available.
-        file_type: FileType = "hdfs.fileType" or "SequenceFile",
         /// A file ends this long after its first event. 0: off.
         roll_interval: Seconds = "hdfs.rollInterval" or "30",
         /// A file ends once its bodies have this many bytes. 0: off.
@@ -53,20 +47,15 @@ settings! {
         zone: Option<Zone> = "hdfs.timeZone",
         /// Takes the time that the event entered the log, even if it has a `timestamp` header.
         ignores_timestamp_header: bool = "hdfs.useLocalTimeStamp" or "false",
-        /// How each event is written.
-        serializer: Serializer = "serializer" or "text",
-        /// Ends each event with a line feed.
-        appends_newline: bool = "serializer.appendNewline" or "true",
     }
 }
 
 pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["hdfs", "org.apache.flume.sink.hdfs.HDFSEventSink"],
     about: "Writes rolling files to HDFS or to a local folder. Each event reaches a final file exactly once.",
-    keys: join_keys![Settings::KEYS, CLUSTER_KEYS],
+    keys: join_keys![Settings::KEYS, HDFS_KEYS, CLUSTER_KEYS],
     ignored: &[
         Ignored::batch_sizes(&["hdfs.batchSize"]),
-        Ignored { keys: &["hdfs.writeFormat"], reason: "it concerns only sequence files" },
         Ignored { keys: &["hdfs.minBlockReplicas"], reason: "files roll by the roll keys alone" },
         Ignored {
             keys: &["hdfs.threadsPoolSize", "hdfs.rollTimerPoolSize"],
@@ -83,15 +72,7 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Sink>> {
     // An error stops the start whatever is returned, so each check goes on to the next.
-    if section.get::<String>("hdfs.codeC")?.is_some() {
-        section.refuse::<()>("hdfs.codeC", "compression is not available; remove this key");
-    }
     let settings = Settings::read(section)?;
-    if settings.file_type != FileType::DataStream {
-        let message =
-            format!("{:?} is not available; set this key to DataStream, for plain text", settings.file_type);
-        section.refuse::<()>("hdfs.fileType", message);
-    }
     if settings.max_open_files == 0 {
         section.refuse::<()>("hdfs.maxOpenFiles", "must be 1 or more");
     }
@@ -101,7 +82,8 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     let (root, store, folder) = locate(&settings.path, section, environment)?;
     let folder = section.check("hdfs.path", root.template(folder));
     let prefix = section.check("hdfs.filePrefix", root.template(&settings.file_prefix));
-    let naming = settings.naming(section, &root);
+    let format = FormatKeys::HDFS.read(section, &root, &store, environment);
+    let naming = settings.naming(section, &root, format.as_ref());
     let rounding =
         settings.rounds.then(|| Rounding::new(settings.round_unit, settings.round_value)).transpose();
     let clock = Clock {
@@ -111,13 +93,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     };
     let router = Router::new(folder?.join(prefix?), clock, root.allows_colons());
 
-    let destination = Destination {
-        store,
-        root,
-        naming,
-        roll: settings.roll(),
-        format: Format { serializer: settings.serializer, appends_newline: settings.appends_newline },
-    };
+    let destination = Destination { store, root, naming, roll: settings.roll(), format: format? };
     let (max_buckets, max_open_files) = (settings.max_open_files, environment.max_open_files);
     Some(Box::new(RollingSink::new(
         settings.path,
@@ -162,9 +138,14 @@ impl Settings {
         }
     }
 
-    fn naming(&self, section: &mut Section<'_>, root: &Root) -> Naming {
+    fn naming(&self, section: &mut Section<'_>, root: &Root, format: Option<&Format>) -> Naming {
         let naming = Naming {
-            suffix: self.file_suffix.clone().unwrap_or_default(),
+            suffix: self
+                .file_suffix
+                .as_deref()
+                .or(format.map(Format::extension))
+                .unwrap_or_default()
+                .to_owned(),
             in_use_prefix: self.in_use_prefix.clone(),
             in_use_suffix: if self.has_no_in_use_suffix { String::new() } else { self.in_use_suffix.clone() },
             tag: None,
@@ -181,8 +162,10 @@ impl Settings {
                 section.refuse::<()>(key, format_args!("{bad:?} cannot be part of a file name"));
             }
         }
-        if affixes.iter().map(|(_, affix)| affix.len()).sum::<usize>() > MAX_AFFIX_BYTES {
-            let message = format!("with the in-use prefix and suffix, this may have {MAX_AFFIX_BYTES} bytes");
+        let room = MAX_AFFIX_BYTES
+            - if format.is_some_and(|format| format.has_index) { INDEX_SUFFIX.len() } else { 0 };
+        if affixes.iter().map(|(_, affix)| affix.len()).sum::<usize>() > room {
+            let message = format!("with the in-use prefix and suffix, this may have {room} bytes");
             section.refuse::<()>("hdfs.fileSuffix", message);
         }
         naming

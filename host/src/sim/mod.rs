@@ -12,7 +12,5 @@ mod scheduler;
 pub use disk::SimDisk;
 pub use faults::Faults;
 pub use file::SECTOR_BYTES;
-pub(crate) use scheduler::{
-    Spot, is_running, park, perhaps_preempt, spawn, unpark_all, unpark_one, with_world,
-};
-pub use scheduler::{Stalled, run, set_time_of_day};
+pub(crate) use scheduler::{Spot, park, perhaps_preempt, spawn, unpark_all, unpark_one, with_world};
+pub use scheduler::{Stalled, is_running, run, set_time_of_day};

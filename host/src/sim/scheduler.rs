@@ -143,7 +143,7 @@ fn world<T>(look: impl FnOnce(&mut World) -> T) -> T {
 }
 
 /// Whether the caller is a simulated thread.
-pub(crate) fn is_running() -> bool {
+pub fn is_running() -> bool {
     YIELDER.get().is_some()
 }
 

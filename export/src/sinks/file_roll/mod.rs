@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flumen_component::{Environment, Ignored, Kind, Seconds, Section, choice, settings};
+use flumen_component::{Environment, Ignored, Kind, Seconds, Section, choice, join_keys, settings};
 use flumen_host::Instant;
 use flumen_host::disk::{self, Access};
-use flumen_wal::{Change, Events, OffsetSet};
+use flumen_wal::{Change, Event, Events, OffsetSet};
 use jiff::Timestamp;
 
-use crate::format::{Format, Serializer};
+use crate::format::{Encoder, FILE_ROLL_KEYS, Format, FormatKeys, Shape};
+use crate::rolling::Refused;
 use crate::store::{Appender, Root};
 use crate::template::Template;
 use crate::{Blueprint, Channel, Pace, Sink};
@@ -38,25 +39,23 @@ settings! {
         path_manager: PathManager = "sink.pathManager" or "DEFAULT",
         /// Put before each name.
         prefix: Option<String> = "sink.pathManager.prefix",
-        /// Put after each name, with a dot.
+        /// Put after each name, with a dot. Unset: the codec's extension.
         extension: Option<String> = "sink.pathManager.extension",
-        /// How each event is written.
-        serializer: Serializer = "sink.serializer" or "text",
-        /// Ends each event with a line feed.
-        appends_newline: bool = "sink.serializer.appendNewline" or "true",
     }
 }
 
 pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["file_roll", "org.apache.flume.sink.RollingFileSink"],
     about: "Writes local files under their final names, so that `tail -f` works. Each event is in them exactly once.",
-    keys: Settings::KEYS,
+    keys: join_keys![Settings::KEYS, FILE_ROLL_KEYS],
     ignored: &[Ignored::batch_sizes(&["sink.batchSize", "batchSize"])],
     build,
 };
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Sink>> {
-    let settings = Settings::read(section)?;
+    let store = Root::Local.store(&environment.disk, None);
+    let format = FormatKeys::FILE_ROLL.read(section, &Root::Local, &store, environment);
+    let (settings, format) = (Settings::read(section)?, format?);
     if !settings.directory.is_dir() {
         section.warn(
             "sink.directory",
@@ -64,7 +63,16 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         );
     }
     let (environment, series) = (environment.clone(), now().as_millisecond().to_string());
-    Some(Box::new(FileRoll { settings, environment, series, number: 0, file: None, failed: None }))
+    Some(Box::new(FileRoll {
+        settings,
+        format,
+        environment,
+        series,
+        number: 0,
+        file: None,
+        failed: None,
+        refused: Refused::default(),
+    }))
 }
 
 /// Fails if the folder is absent, as on a disk that is not mounted yet. Its files may well be there.
@@ -76,24 +84,13 @@ pub(crate) fn require_folder(channel: &Channel<'_>, folder: &Path) -> Result<()>
     found.with_context(|| format!("cannot use the folder {}", folder.display()))
 }
 
-impl Settings {
-    fn format(&self) -> Format {
-        Format { serializer: self.serializer, appends_newline: self.appends_newline }
-    }
-
-    /// What each name begins and ends with.
-    fn affixes(&self) -> (&str, String) {
-        let extension = self.extension.as_ref().map(|extension| format!(".{extension}"));
-        (self.prefix.as_deref().unwrap_or_default(), extension.unwrap_or_default())
-    }
-}
-
 fn now() -> Timestamp {
     Timestamp::from_millisecond(flumen_host::now_ms()).unwrap_or_default()
 }
 
 struct FileRoll {
     settings: Settings,
+    format: Format,
     environment: Environment,
     /// The time in the last name, and the number after it.
     series: String,
@@ -101,18 +98,28 @@ struct FileRoll {
     file: Option<OpenFile>,
     /// A file that a failure left with bytes past its recorded length.
     failed: Option<Tail>,
+    refused: Refused,
 }
 
 struct OpenFile {
-    appender: Appender,
+    encoder: Encoder<Appender>,
+    shape: Shape,
     /// As last recorded.
     tail: Tail,
     unrecorded: OffsetSet,
+    unrecorded_bytes: u64,
     opened_at: Instant,
     recorded_at: Instant,
 }
 
 impl FileRoll {
+    /// What each name begins and ends with.
+    fn affixes(&self) -> (&str, String) {
+        let extension = self.settings.extension.as_ref().map(|extension| format!(".{extension}"));
+        let prefix = self.settings.prefix.as_deref().unwrap_or_default();
+        (prefix, extension.unwrap_or_else(|| self.format.extension().to_owned()))
+    }
+
     fn next_path(&mut self) -> PathBuf {
         if self.settings.path_manager == PathManager::RollTime {
             let series =
@@ -122,16 +129,21 @@ impl FileRoll {
             }
         }
         self.number += 1;
-        let (prefix, extension) = self.settings.affixes();
+        let (prefix, extension) = self.affixes();
         self.settings.directory.join(format!("{prefix}{}-{}{extension}", self.series, self.number))
     }
 
-    fn open(&mut self, channel: &mut Channel<'_>) -> Result<OpenFile> {
-        let format = self.settings.format();
+    fn open(&mut self, first: Event<'_>, shape: Shape, channel: &mut Channel<'_>) -> Result<OpenFile> {
         require_folder(channel, &self.settings.directory)?;
         loop {
-            let mut tail =
-                Tail { sink: channel.sink_name().to_owned(), path: self.next_path(), length: None, format };
+            let mut tail = Tail {
+                sink: channel.sink_name().to_owned(),
+                path: self.next_path(),
+                length: None,
+                lines: self.format.plain_lines(),
+                trailer: Vec::new(),
+                has_index: self.format.has_index,
+            };
             if channel.disk().stat(&tail.path).is_ok() {
                 continue;
             }
@@ -151,17 +163,72 @@ impl FileRoll {
             self.failed = Some(tail.clone());
             tail.sync_folder(channel, "roll-name")?;
             channel.record_durably(&[tail.change()])?;
+            let encoder = Encoder::new(&self.format, first, Appender::new(file))
+                .with_context(|| tail.cannot_write())?;
             self.failed = None;
             channel.meter.opened_files.add(1);
             let (opened_at, unrecorded) = (Instant::now(), OffsetSet::default());
             return Ok(OpenFile {
-                appender: Appender::new(file),
+                encoder,
+                shape,
                 tail,
                 unrecorded,
+                unrecorded_bytes: 0,
                 opened_at,
                 recorded_at: opened_at,
             });
         }
+    }
+
+    fn close(&mut self, channel: &mut Channel<'_>) -> Result<()> {
+        if let Some(file) = &mut self.file {
+            file.record(true, channel)?;
+            channel.meter.closed_files.add(1);
+            self.file = None;
+        }
+        Ok(())
+    }
+
+    fn write_run(&mut self, events: Events<'_>, shape: Shape, channel: &mut Channel<'_>) -> Result<()> {
+        // Events written to a file that someone has deleted would be lost.
+        if self
+            .file
+            .as_ref()
+            .is_some_and(|file| file.shape != shape || channel.disk().stat(&file.tail.path).is_err())
+        {
+            self.close(channel)?;
+        }
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => self.open(events.iter().next().expect("a run has events"), shape, channel)?,
+        };
+        let file = self.file.insert(file);
+        file.unrecorded.insert(events.offsets());
+        file.unrecorded_bytes += events.text().len() as u64;
+        file.encoder.write(events).with_context(|| file.tail.cannot_write())
+    }
+
+    fn tend_file(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
+        let Some(file) = &mut self.file else { return Ok(None) };
+        let now = Instant::now();
+        let roll_at = self.settings.roll_interval.0.map(|interval| file.opened_at + interval);
+        if pace == Pace::Stop || roll_at.is_some_and(|roll_at| roll_at <= now) {
+            return self.close(channel).map(|()| None);
+        }
+        if file.unrecorded.is_empty() {
+            file.encoder.rest().with_context(|| file.tail.cannot_write())?;
+            return Ok(roll_at);
+        }
+        let record_at = file.recorded_at + RECORD_PERIOD;
+        let is_wanted = file.unrecorded.first().is_some_and(|oldest| pace.wants_delivered(oldest));
+        if is_wanted || record_at <= now || file.unrecorded_bytes >= RECORD_BYTES {
+            file.record(false, channel)?;
+            return Ok(roll_at);
+        }
+        if pace != Pace::Busy {
+            file.encoder.file().write_out().with_context(|| file.tail.cannot_write())?;
+        }
+        Ok(Some(roll_at.map_or(record_at, |roll_at| roll_at.min(record_at))))
     }
 
     fn settle_failed(&mut self, channel: &mut Channel<'_>) -> Result<()> {
@@ -176,12 +243,22 @@ impl FileRoll {
 
 impl OpenFile {
     /// Syncs, and records the length with the events that it covers. If this is the `last` time,
-    /// the file needs no record any more.
+    /// the file is completed, and needs no record any more.
     fn record(&mut self, is_last: bool, channel: &mut Channel<'_>) -> Result<()> {
-        self.appender
-            .sync("roll-file")
-            .with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
-        (self.tail.length, self.recorded_at) = (Some(self.appender.len()), Instant::now());
+        let trailer = self.encoder.settle().with_context(|| self.tail.cannot_write())?;
+        let appender = self.encoder.file();
+        let length = appender.len();
+        if is_last {
+            appender.write_all(&trailer).with_context(|| self.tail.cannot_write())?;
+        }
+        appender.sync("roll-file").with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
+        if is_last {
+            self.tail
+                .write_index(length, channel)
+                .with_context(|| format!("cannot index {}", self.tail.path.display()))?;
+        }
+        (self.tail.length, self.tail.trailer) = (Some(length), trailer);
+        (self.unrecorded_bytes, self.recorded_at) = (0, Instant::now());
         let change = if is_last { Change::Delete(self.tail.key()) } else { self.tail.change() };
         self.tail.deliver(std::mem::take(&mut self.unrecorded), change, channel)
     }
@@ -192,63 +269,39 @@ impl Sink for FileRoll {
         self.settings.directory.display().to_string()
     }
 
-    fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
-        // Events written to a file that someone has deleted would be lost.
-        if self.file.as_ref().is_some_and(|file| channel.disk().stat(&file.tail.path).is_err()) {
-            self.tend(Pace::Stop, channel)?;
-        }
+    fn write(&mut self, mut events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
         self.settle_failed(channel)?;
-        let file = match self.file.take() {
-            Some(file) => file,
-            None => self.open(channel)?,
-        };
-        let file = self.file.insert(file);
-        file.unrecorded.insert(events.offsets());
-        file.tail
-            .format
-            .write(events, &mut file.appender)
-            .with_context(|| format!("cannot write {}", file.tail.path.display()))
+        while let Some((run, shape)) = self.refused.sift(&mut events, &self.format)? {
+            self.write_run(run, shape, channel)?;
+        }
+        Ok(())
     }
 
     fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
         self.settle_failed(channel)?;
-        let Some(file) = &mut self.file else { return Ok(None) };
-        let now = Instant::now();
-        let roll_at = self.settings.roll_interval.0.map(|interval| file.opened_at + interval);
-        if pace == Pace::Stop || roll_at.is_some_and(|roll_at| roll_at <= now) {
-            file.record(true, channel)?;
-            channel.meter.closed_files.add(1);
-            self.file = None;
-            return Ok(None);
-        }
-        let context = |file: &OpenFile| format!("cannot write {}", file.tail.path.display());
-        if file.unrecorded.is_empty() {
-            file.appender.flush().with_context(|| context(file))?;
-            return Ok(roll_at);
-        }
-        let (record_at, unrecorded_bytes) =
-            (file.recorded_at + RECORD_PERIOD, file.appender.len() - file.tail.length.unwrap_or(0));
-        let is_wanted = file.unrecorded.first().is_some_and(|oldest| pace.wants_delivered(oldest));
-        if is_wanted || record_at <= now || unrecorded_bytes >= RECORD_BYTES {
-            file.record(false, channel)?;
-            return Ok(roll_at);
-        }
-        if pace != Pace::Busy {
-            file.appender.write_out().with_context(|| context(file))?;
-        }
-        Ok(Some(roll_at.map_or(record_at, |roll_at| roll_at.min(record_at))))
+        let due = [self.tend_file(pace, channel)?, self.refused.tend(pace, channel)?];
+        Ok(due.into_iter().flatten().min())
+    }
+
+    fn has_room(&self) -> bool {
+        self.refused.has_room()
+    }
+
+    fn trouble(&self) -> Option<&str> {
+        self.refused.trouble()
     }
 
     fn abandon(&mut self) {
+        self.refused = Refused::default();
         if let Some(file) = self.file.take() {
             self.failed = Some(file.tail);
         }
     }
 
     fn blueprint(&self) -> Option<Blueprint> {
-        let (prefix, extension) = self.settings.affixes();
+        let (prefix, extension) = self.affixes();
         let stem = self.settings.directory.join(format!("{prefix}export"));
         let template = Template::literal(&stem.to_string_lossy());
-        Some(Blueprint::plain(Root::Local, template, extension, self.settings.format(), &self.environment))
+        Some(Blueprint::plain(Root::Local, template, extension, self.format.clone(), &self.environment))
     }
 }
