@@ -37,7 +37,7 @@ pub(crate) struct Launcher {
     #[arg(short, long, global = true, alias = "dryrun")]
     pub dry_run: bool,
     #[arg(short = 'C', long, global = true, hide = true)]
-    classpath: Vec<OsString>,
+    pub classpath: Vec<String>,
     #[arg(long, global = true, hide = true)]
     plugins_path: Vec<OsString>,
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -12,6 +12,8 @@ use crate::cli::{SystemProperties, take_jvm_flag};
 /// Set to our process id once the script has been sourced, so that a child agent sources its own.
 const SOURCED_BY: &str = "FLUMEN_ENV_SOURCED_BY";
 
+const KERBEROS_FILE: &str = "KRB5_CONFIG";
+
 /// Sources the script, if there is one, by replacing this process with a shell that then becomes
 /// us again. Returns the system properties, with those from the environment under the `given` ones.
 pub(crate) fn apply_flume_env(conf_dir: Option<&Path>, given: SystemProperties) -> Result<SystemProperties> {
@@ -20,9 +22,9 @@ pub(crate) fn apply_flume_env(conf_dir: Option<&Path>, given: SystemProperties) 
         conf_dir.map(|dir| Path::new(".").join(dir).join("flume-env.sh")).filter(|script| script.is_file());
     if let Some(script) = script.filter(|_| env::var(SOURCED_BY).as_ref() != Ok(&own_id)) {
         let error = Command::new("bash")
-            .args(["-c", r#"flumen_command=("$@"); . "$0" >&2; export JAVA_OPTS FLUME_JAVA_OPTS; exec "${flumen_command[@]}""#])
+            .args(["-c", r#"flumen_command=("$@"); . "$0" >&2; export JAVA_OPTS FLUME_{JAVA_OPTS,CLASSPATH} HADOOP_{CONF_DIR,HOME,PREFIX}; exec "${flumen_command[@]}""#])
             .arg(&script)
-            .arg(env::current_exe().context("cannot find this program's own path")?)
+            .arg(own_path()?)
             .args(env::args_os().skip(1))
             .env(SOURCED_BY, own_id)
             .exec();
@@ -45,5 +47,16 @@ pub(crate) fn apply_flume_env(conf_dir: Option<&Path>, given: SystemProperties) 
         }
     }
     properties.extend(given);
+
+    // The Kerberos library reads only the variable, which a running process cannot safely set.
+    let kerberos_file = properties.get("java.security.krb5.conf");
+    if let Some(file) = kerberos_file.filter(|file| env::var(KERBEROS_FILE).as_ref() != Ok(file)) {
+        let error = Command::new(own_path()?).args(env::args_os().skip(1)).env(KERBEROS_FILE, file).exec();
+        return Err(error).context("cannot start again, for -Djava.security.krb5.conf");
+    }
     Ok(properties)
+}
+
+fn own_path() -> Result<PathBuf> {
+    env::current_exe().context("cannot find this program's own path")
 }

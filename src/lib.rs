@@ -45,7 +45,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let (Cli { launcher, command }, properties) = Cli::from_env();
+    let (Cli { launcher, command }, mut properties) = Cli::from_env();
+    properties.insert("java.class.path".into(), launcher.classpath.join(":"));
     let properties = launcher::apply_flume_env(launcher.conf.as_deref(), properties)?;
     let (process, is_dry_run) = (Process { conf_dir: launcher.conf, properties }, launcher.dry_run);
     if !matches!(command, Command::CrashTest(_)) {
@@ -74,7 +75,9 @@ fn run() -> Result<()> {
 fn check(options: &AgentOptions, process: &Process) -> Result<()> {
     monitor::Address::of(process)?;
     let mut notes = String::new();
-    let plan = Setup::load(options, process)?.plan(Severity::Note, |problem| match problem.severity {
+    let mut setup = Setup::load(options, process)?;
+    setup.environment.is_check = true;
+    let plan = setup.plan(Severity::Note, |problem| match problem.severity {
         Severity::Note => notes += &format!("{problem}\n"),
         _ => show(problem),
     })?;

@@ -1,6 +1,7 @@
 //! Into HDFS, beside Hadoop's own client.
 
 #[path = "../../tests/support/hadoop.rs"]
+#[expect(dead_code, reason = "the tests use more of it")]
 mod hadoop;
 
 use std::process::Command;

@@ -16,6 +16,7 @@ mod stop;
 mod value;
 mod zone;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -45,6 +46,10 @@ pub struct Environment {
     pub home: Option<PathBuf>,
     /// The folder given with `--conf`.
     pub conf_dir: Option<PathBuf>,
+    /// The system properties, as `-D` sets them.
+    pub properties: BTreeMap<String, String>,
+    /// Whether the configuration is only being checked, perhaps for another host.
+    pub is_check: bool,
     /// How many files one component may keep open.
     pub max_open_files: usize,
 }

@@ -4,18 +4,21 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use flumen_wal::{Change, Log};
 
-use crate::Channel;
 use crate::rolling::{Attempt, Intent, publish};
 use crate::sinks::file_roll::{Tail, require_folder};
 use crate::store::{Root, Store};
+use crate::{Channel, Sink};
 
 pub(crate) struct Leftovers {
     tails: Vec<Tail>,
     stores: BTreeMap<Root, Unfinished>,
+    /// The clusters of the sinks, as they are configured now.
+    configured: Vec<(Root, Arc<dyn Store>)>,
 }
 
 #[derive(Default)]
@@ -39,7 +42,14 @@ impl Leftovers {
             stores.entry(attempt.root.clone()).or_default().attempts.push(attempt);
         }
         let tails = state.under(Tail::PREFIX)?.into_iter().map(|(_, tail)| tail).collect();
-        Ok(Self { tails, stores })
+        Ok(Self { tails, stores, configured: Vec::new() })
+    }
+
+    /// Learns another way to a cluster, for when the keytab or the files that were stored are gone.
+    pub(crate) fn learn(&mut self, sink: &dyn Sink) {
+        let destination = sink.blueprint().map(|blueprint| blueprint.destination);
+        let cluster = destination.filter(|destination| destination.root != Root::Local);
+        self.configured.extend(cluster.map(|destination| (destination.root, destination.store)));
     }
 
     /// Settles the files that were written under their final names. A folder that is absent is waited
@@ -63,10 +73,18 @@ impl Leftovers {
     /// Renames the in-use files that were committed, and removes the others.
     pub(crate) fn settle_files(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         // Each store gets its turn, whichever others are down.
-        let stores = self.stores.iter_mut();
-        let settled: Vec<_> = stores
-            .map(|(root, unfinished)| unfinished.settle(&*root.store(channel.disk(), None), channel))
-            .collect();
+        let settle = |(root, unfinished): (&Root, &mut Unfinished)| {
+            let same = self.configured.iter().find(|(other, _)| other == root);
+            let first = same.map_or_else(|| root.store(channel.disk(), None), |(_, store)| Arc::clone(store));
+            let others = self
+                .configured
+                .iter()
+                .filter(|(other, _)| other != root && other.to_string() == root.to_string());
+            others.fold(unfinished.settle(&*first, channel), |outcome, (_, store)| {
+                outcome.or_else(|_| unfinished.settle(&**store, channel))
+            })
+        };
+        let settled: Vec<_> = self.stores.iter_mut().map(settle).collect();
         settled.into_iter().collect()
     }
 }

@@ -94,6 +94,7 @@ pub fn deliver(log: &Arc<Log>, crew: Crew, ending: &Ending) -> Result<()> {
     let graveyard = Arc::new(Graveyard::new(crew.dead_letter_bytes));
     let mut channel = Channel::new(log, Health::RECOVERY, &graveyard, &crew.recovery_meter);
     let mut leftovers = Leftovers::adopt(log)?;
+    crew.sinks.iter().for_each(|named| leftovers.learn(&*named.sink));
     let destinations: Vec<_> = crew.sinks.iter().map(|named| named.sink.destination()).collect();
     // Until this is done, it is not known which events are in files already.
     ending.persist(

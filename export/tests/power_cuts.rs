@@ -45,6 +45,8 @@ fn environment(disk: &Arc<dyn Disk>) -> Environment {
         zone: Zone::parse("UTC").unwrap(),
         home: None,
         conf_dir: None,
+        properties: Default::default(),
+        is_check: false,
         max_open_files: 64,
     }
 }

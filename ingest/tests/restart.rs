@@ -44,8 +44,15 @@ fn drain(disk: &SimDisk) -> Vec<String> {
     let entries =
         keys.map(|(key, value)| (format!("r.{key}"), Entry { value: value.into(), place: place.clone() }));
     let zone = Zone::parse("UTC").unwrap();
-    let environment =
-        Environment { disk: Arc::clone(&disk), zone, home: None, conf_dir: None, max_open_files: 8 };
+    let environment = Environment {
+        disk: Arc::clone(&disk),
+        zone,
+        home: None,
+        conf_dir: None,
+        properties: Default::default(),
+        is_check: false,
+        max_open_files: 8,
+    };
     let kind = SOURCES.get("taildir").unwrap();
     let (entries, mut problems) = (BTreeMap::from(entries), Vec::new());
     let mut source =

@@ -29,6 +29,8 @@ impl Process {
             zone: self.zone()?,
             home: self.properties.get("user.home").map(PathBuf::from),
             conf_dir: self.conf_dir.as_deref().map(absolute).transpose()?,
+            properties: self.properties.clone().into_iter().collect(),
+            is_check: false,
             max_open_files: share_of_descriptors(components),
         })
     }

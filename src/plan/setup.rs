@@ -88,7 +88,15 @@ impl Setup {
         let (mut entries, mut problems, first_file) = (Entries::new(), Vec::new(), PathBuf::from("built-in"));
         config::parse(text.as_bytes(), &first_file, &mut entries, &mut problems);
         let (disk, zone) = (Arc::new(OsDisk), Zone(TimeZone::UTC));
-        let environment = Environment { disk, zone, home: None, conf_dir: None, max_open_files: 64 };
+        let environment = Environment {
+            disk,
+            zone,
+            home: None,
+            conf_dir: None,
+            properties: Default::default(),
+            is_check: false,
+            max_open_files: 64,
+        };
         Self { agent: "a".into(), entries, environment, problems, data_dir: Some(data_dir), first_file }
     }
 

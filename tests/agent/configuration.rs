@@ -56,7 +56,6 @@ fn what_cannot_work_is_refused_with_the_edit_to_make() {
         ("sinks.k.hdfs.round = yes", "neither true nor false"),
         ("sinks.k.hdfs.round = true\nsinks.k.hdfs.roundValue = 90", "must be from 1 to 60"),
         ("sinks.k.hdfs.fileType = CompressedStream", "must name a codec"),
-        ("sinks.k.hdfs.path = /logs", "or file:///logs for local files"),
         ("sinks.k.hdfs.path = file://logs/web", "three slashes"),
         ("sinks.k.hdfs.path = hdfs://%{host}/logs", "without escapes"),
         ("sinks.k.hdfs.path = hdfs://127.0.0.1/%H:%M", "no colon"),

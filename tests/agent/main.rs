@@ -14,6 +14,7 @@ mod docs;
 mod export;
 mod file_roll;
 mod hdfs;
+mod hdfs_configuration;
 mod kills;
 mod log_commands;
 mod look_alikes;

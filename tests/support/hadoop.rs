@@ -35,7 +35,6 @@ impl Cluster {
     }
 
     /// Sends one of the script's commands, such as `stop-namenode`, and returns the answer.
-    #[allow(dead_code, reason = "the benchmark gives no commands")]
     pub fn ask(&mut self, command: &str) -> String {
         writeln!(self.child.stdin.as_ref().unwrap(), "{command}").unwrap();
         let answer = self.answer();
@@ -62,4 +61,12 @@ pub fn dfs(arguments: &[&str]) -> String {
     let output = Command::new(SCRIPT).arg("dfs").args(arguments).output().unwrap();
     assert!(output.status.success(), "dfs {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// One of Hadoop's configuration files.
+pub fn site_xml(settings: &[(&str, &str)]) -> String {
+    let property = |(name, value): &(&str, &str)| {
+        format!("<property><name>{name}</name><value>{value}</value></property>\n")
+    };
+    format!("<configuration>\n{}</configuration>\n", settings.iter().map(property).collect::<String>())
 }

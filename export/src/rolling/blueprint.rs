@@ -37,8 +37,8 @@ impl Blueprint {
             return Err("is empty".into());
         }
         let (root, template) = if folder.contains("://") || split_uri(folder).0.eq_ignore_ascii_case("file") {
-            let (root, path) = Root::split(folder, environment.conf_dir.as_deref())?;
-            let template = root.template(path)?;
+            let (root, path) = Root::split(folder, environment)?;
+            let template = root.template(&path)?;
             (root, template)
         } else if folder.starts_with('/') {
             (Root::Local, Template::parse(folder)?)

@@ -80,7 +80,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     settings.explain(section);
 
     let (root, store, folder) = locate(&settings.path, section, environment)?;
-    let folder = section.check("hdfs.path", root.template(folder));
+    let folder = section.check("hdfs.path", root.template(&folder));
     let prefix = section.check("hdfs.filePrefix", root.template(&settings.file_prefix));
     let format = FormatKeys::HDFS.read(section, &root, &store, environment);
     let naming = settings.naming(section, &root, format.as_ref());

@@ -1,91 +1,72 @@
 //! Which store a path names.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flumen_component::Environment;
 use flumen_host::disk::Disk;
-use hadoop_native::config::Configuration;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::hdfs::Hdfs;
+use super::hdfs::cluster::Cluster;
+use super::hdfs::login::Login;
 use super::local::Local;
 use crate::template::Template;
-
-const DEFAULT_NAMENODE_PORT: u16 = 8020;
 
 /// All that is needed to reach a store. It is kept in the log with each unfinished file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Root {
     Local,
-    Hdfs {
-        /// `hdfs://host:port` or `hdfs://nameservice`.
-        url: String,
-        /// The folder of Hadoop's configuration, if not the one that the environment names.
-        conf_dir: Option<String>,
-    },
+    Hdfs(Arc<Cluster>),
+}
+
+/// Why a URI names no store.
+pub(crate) enum Unusable {
+    Anywhere(String),
+    /// Another host may have the configuration that it needs.
+    OnThisHost(String),
+}
+
+impl From<String> for Unusable {
+    fn from(message: String) -> Self {
+        Self::Anywhere(message)
+    }
 }
 
 impl Root {
-    /// Splits a URI into its store and the path there, which keeps its escapes.
-    pub(crate) fn split<'a>(uri: &'a str, conf_dir: Option<&Path>) -> Result<(Self, &'a str), String> {
-        let has_hadoop_files =
-            |dir: &&Path| ["core-site.xml", "hdfs-site.xml"].iter().any(|file| dir.join(file).exists());
-        let conf_dir = conf_dir.filter(has_hadoop_files).map(|dir| dir.display().to_string());
-        let hadoop = || {
-            Configuration::new(conf_dir.clone(), None)
-                .map_err(|error| format!("cannot read Hadoop's configuration: {error}"))
-        };
+    /// Splits a URI into its store and the absolute path there, which keeps its escapes.
+    pub(crate) fn split(uri: &str, environment: &Environment) -> Result<(Self, String), String> {
+        Self::split_as(uri, Login::default(), environment)
+            .map_err(|(Unusable::Anywhere(message) | Unusable::OnThisHost(message))| message)
+    }
 
+    pub(super) fn split_as(
+        uri: &str,
+        login: Login,
+        environment: &Environment,
+    ) -> Result<(Self, String), Unusable> {
         let (scheme, authority, path) = split_uri(uri);
-        if scheme.eq_ignore_ascii_case("file") {
-            return match (authority, path.starts_with('/')) {
-                ("" | "localhost", true) => Ok((Self::Local, path)),
-                _ => Err(format!(
-                    "{uri:?} is not an absolute path; write it as file:///folder, with three slashes"
-                )),
-            };
-        }
-        if !scheme.is_empty() && !scheme.eq_ignore_ascii_case("hdfs") {
-            return Err(format!("the file system {scheme}: is not available; use hdfs:// or file://"));
-        }
-        if authority.is_empty() && !path.starts_with('/') {
-            return Err(format!("{uri:?} is a relative path; begin it with hdfs://host:port/ or file:///"));
-        }
-
-        let hadoop = hadoop()?;
-        let authority = match (authority, hadoop.get("fs.defaultFS").map(|default| split_uri(default.trim())))
-        {
-            ("", Some(("hdfs", default, _))) if !default.is_empty() => default,
-            ("", _) => {
-                return Err(format!(
-                    "{uri:?} names no cluster, and Hadoop's configuration has no hdfs:// fs.defaultFS; \
-                     write hdfs://host:port{path}, or file://{path} for local files"
-                ));
+        let message = match (scheme.to_ascii_lowercase().as_str(), authority) {
+            ("" | "hdfs", _) => {
+                let (cluster, path) = Cluster::resolve(authority, path, login, environment)?;
+                return Ok((Self::Hdfs(Arc::new(cluster)), path));
             }
-            (authority, _) => authority,
+            ("file", "" | "localhost") if path.starts_with('/') => return Ok((Self::Local, path.to_owned())),
+            ("file", _) => {
+                format!("{uri:?} is not an absolute path; write it as file:///folder, with three slashes")
+            }
+            _ => format!("the file system {scheme}: is not available; use hdfs:// or file://"),
         };
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
-        let port = authority.rsplit_once(':').map(|(_, port)| port).filter(|port| !port.ends_with(']'));
-        if !authority.chars().all(is_plain) || port.is_some_and(|port| port.parse::<u16>().is_err()) {
-            return Err("the part after hdfs:// must be host:port or a name service, without escapes".into());
-        }
-        // Without a port the client takes any name for a name service, where Hadoop takes a host.
-        let url = if port.is_some() || hadoop.get(&format!("dfs.ha.namenodes.{authority}")).is_some() {
-            format!("hdfs://{authority}")
-        } else {
-            format!("hdfs://{authority}:{DEFAULT_NAMENODE_PORT}")
-        };
-        Ok((Self::Hdfs { url, conf_dir }, path))
+        Err(message.into())
     }
 
     /// The store. It connects when it is first used.
     pub(crate) fn store(&self, disk: &Arc<dyn Disk>, call_timeout: Option<Duration>) -> Arc<dyn Store> {
         match self {
             Self::Local => Arc::new(Local::new(Arc::clone(disk))),
-            Self::Hdfs { url, conf_dir } => Arc::new(Hdfs::new(url.clone(), conf_dir.clone(), call_timeout)),
+            Self::Hdfs(cluster) => Arc::new(Hdfs::new(Arc::clone(cluster), call_timeout)),
         }
     }
 
@@ -119,9 +100,9 @@ pub(crate) fn split_uri(uri: &str) -> (&str, &str, &str) {
 
 impl fmt::Display for Root {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Local => "file://",
-            Self::Hdfs { url, .. } => url,
-        })
+        match self {
+            Self::Local => f.write_str("file://"),
+            Self::Hdfs(cluster) => write!(f, "hdfs://{}", cluster.authority),
+        }
     }
 }
