@@ -47,6 +47,11 @@ impl<'a> Section<'a> {
         Self { prefix, entries, anchor, asked: BTreeSet::new(), claims: Vec::new(), problems }
     }
 
+    /// The component's name in full, such as `a1.sinks.k1`.
+    pub fn name(&self) -> &str {
+        self.prefix.trim_end_matches('.')
+    }
+
     /// Reads a key that may be unset. `None` once a bad value has been reported.
     pub fn get<T: Value>(&mut self, key: &str) -> Option<Option<T>> {
         self.asked.insert(key.to_owned());

@@ -8,7 +8,6 @@ mod interceptors;
 mod lines;
 mod listener;
 mod outlet;
-#[allow(dead_code, reason = "the interceptors are its users")]
 mod pattern;
 mod sources;
 mod stream;

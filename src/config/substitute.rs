@@ -43,7 +43,7 @@ pub fn substitute(all: &Entries, agent: &str, lookups: &Lookups, problems: &mut 
                 return entries;
             }
         }
-        if let Some(name) = resolver.unresolved.take() {
+        if let Some(name) = resolver.unresolved.take().filter(|name| !is_regex_group(all, key, name)) {
             let hint = if lookups.environment.contains_key(&name) {
                 format!("; the variable is ${{env:{name}}}")
             } else {
@@ -61,6 +61,13 @@ pub fn substitute(all: &Entries, agent: &str, lookups: &Lookups, problems: &mut 
     Filters::declared(&entries, agent, problems).apply(&mut entries, lookups, problems);
     entries.retain(|_, entry| !entry.value.is_empty());
     entries
+}
+
+/// Whether `${name}` in `key` is a group of a `search_replace` interceptor's pattern.
+fn is_regex_group(all: &Entries, key: &str, name: &str) -> bool {
+    let pattern =
+        key.strip_suffix(".replaceString").and_then(|start| all.get(&format!("{start}.searchPattern")));
+    pattern.is_some_and(|pattern| pattern.value.contains(&format!("(?<{name}>")))
 }
 
 struct Resolver<'a> {

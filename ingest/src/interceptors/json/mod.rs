@@ -1,0 +1,143 @@
+//! Checks JSON and finds fields in it, in one pass that builds nothing.
+
+mod scanner;
+mod unescape;
+
+use std::ops::Range;
+
+use flumen_component::Value;
+
+use scanner::Scanner;
+use unescape::unescape;
+
+pub(super) const MAX_DEPTH: usize = 128;
+
+/// A set of paths is the bits of one word.
+pub(super) const MAX_PATHS: usize = u64::BITS as usize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Invalid {
+    #[error("the body is not JSON, from byte {0} on")]
+    Syntax(usize),
+    #[error("the body is not UTF-8, from byte {0} on")]
+    Encoding(usize),
+    #[error("the body's JSON is nested more than {MAX_DEPTH} deep")]
+    Depth,
+}
+
+/// Whether `body` is one value of RFC 8259.
+pub(super) fn validate(body: &[u8]) -> Result<(), Invalid> {
+    Finder::default().search(body)?;
+    str::from_utf8(body).map(drop).map_err(|error| Invalid::Encoding(error.valid_up_to()))
+}
+
+/// Keys and indexes with dots between them. A key may have dots of its own, as `log.level` often has.
+#[derive(Debug, Clone)]
+pub(super) struct Path(String);
+
+impl Value for Path {
+    const TYPE: &'static str = "JSON path";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.split('.').any(str::is_empty) || text.starts_with("$.") || text.contains('[') {
+            return Err(format!(
+                "{text:?} is not keys and indexes with dots between them, such as items.0.id"
+            ));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// The paths that lead into a value, which all have the same start behind them.
+#[derive(Clone, Copy)]
+struct Trail {
+    paths: u64,
+    walked_bytes: usize,
+}
+
+/// Looks for some paths in one body after another. Of a repeated key, the last counts.
+#[derive(Debug, Default)]
+pub(super) struct Finder {
+    paths: Vec<Path>,
+    found: Vec<Option<Range<usize>>>,
+    unescaped: Vec<u8>,
+}
+
+impl Finder {
+    pub(super) fn new(paths: Vec<Path>) -> Self {
+        assert!(paths.len() <= MAX_PATHS);
+        Self { found: vec![None; paths.len()], paths, unescaped: Vec::new() }
+    }
+
+    /// Strings may hold bytes that are not UTF-8.
+    pub(super) fn search(&mut self, body: &[u8]) -> Result<(), Invalid> {
+        self.found.fill(None);
+        let mut scanner = Scanner::new(body);
+        let paths = u64::MAX.unbounded_shr((MAX_PATHS - self.paths.len()) as u32);
+        self.value(&mut scanner, Trail { paths, walked_bytes: 0 }, 0)?;
+        scanner.end()
+    }
+
+    /// What a path leads to in the `body` that was just searched: a string's content, or any other
+    /// value as it is written. `None` for null.
+    pub(super) fn text<'a>(&'a mut self, path: usize, body: &'a [u8]) -> Option<&'a [u8]> {
+        match &body[self.found[path].clone()?] {
+            b"null" => None,
+            [b'"', content @ .., b'"'] => Some(unescape(content, &mut self.unescaped)),
+            other => Some(other),
+        }
+    }
+
+    fn value(&mut self, scanner: &mut Scanner<'_>, trail: Trail, depth: usize) -> Result<(), Invalid> {
+        let close = match scanner.peek() {
+            Some(b'{' | b'[') if depth == MAX_DEPTH => return Err(Invalid::Depth),
+            Some(b'{') => b'}',
+            Some(b'[') => b']',
+            _ => return scanner.scalar(),
+        };
+        scanner.advance();
+        for index in 0_usize.. {
+            if scanner.eat(close) {
+                break;
+            }
+            if index > 0 {
+                scanner.expect(b',')?;
+            }
+            let key = if close == b'}' { Some(scanner.key()?) } else { None };
+            let (ending, onward) = match key {
+                _ if trail.paths == 0 => (0, trail),
+                Some(key) => follow(&self.paths, trail, unescape(key, &mut self.unescaped)),
+                None => follow(&self.paths, trail, itoa::Buffer::new().format(index).as_bytes()),
+            };
+            scanner.peek();
+            let start = scanner.position();
+            self.value(scanner, onward, depth + 1)?;
+            bits(ending).for_each(|path| self.found[path] = Some(start..scanner.position()));
+        }
+        Ok(())
+    }
+}
+
+/// The paths that end at `key`, and those that go on through it.
+fn follow(paths: &[Path], trail: Trail, key: &[u8]) -> (u64, Trail) {
+    let end = trail.walked_bytes + key.len();
+    let (mut ending, mut onward) = (0, 0);
+    for index in bits(trail.paths) {
+        let path = paths[index].0.as_bytes();
+        let is_named = || path[trail.walked_bytes..end] == *key;
+        if path.len() == end && is_named() {
+            ending |= 1 << index;
+        } else if path.get(end) == Some(&b'.') && is_named() {
+            onward |= 1 << index;
+        }
+    }
+    (ending, Trail { paths: onward, walked_bytes: end + 1 })
+}
+
+fn bits(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(lowest)
+    })
+}
