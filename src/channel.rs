@@ -21,7 +21,7 @@ settings! {
         retention_seconds: u64 = "retentionSeconds" or "604800",
         /// Delivered events take at most this many bytes. Unset: the lesser of 10 GiB and a tenth of the disk. Not in Flume.
         retention_bytes: Option<u64> = "retentionBytes",
-        /// Sinks that have more dead letters wait once those take this many bytes. Not in Flume.
+        /// Sources and sinks that have more dead letters wait once those take this many bytes. Not in Flume.
         dead_letter_bytes: u64 = "deadLetterBytes" or "1073741824",
     }
 }

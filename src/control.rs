@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use flumen_component::Printable;
-use flumen_export::DeadLetters;
+use flumen_export::{DeadLetters, Graveyard};
 use flumen_host::disk;
 use flumen_wal::Log;
 use rustix::net::Shutdown;
@@ -133,7 +133,7 @@ pub(crate) struct Desk {
 }
 
 impl Desk {
-    pub(crate) fn open(channel: String, log: Arc<Log>) -> io::Result<Self> {
+    pub(crate) fn open(channel: String, log: Arc<Log>, graveyard: Arc<Graveyard>) -> io::Result<Self> {
         let socket = log.dir().join(SOCKET_NAME);
         // We have the log's lock, so one that is there was left by a kill.
         disk::ignore_missing(fs::remove_file(&socket))?;
@@ -143,7 +143,7 @@ impl Desk {
         let thread = thread::Builder::new().name("control".into()).spawn(move || {
             loop {
                 match theirs.accept() {
-                    Ok((stream, _)) => drop(answer(&stream, &channel, &log)),
+                    Ok((stream, _)) => drop(answer(&stream, &channel, &log, &graveyard)),
                     // It has been shut down.
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
                     Err(_) => thread::sleep(Duration::from_millis(100)),
@@ -154,7 +154,7 @@ impl Desk {
     }
 }
 
-fn answer(mut stream: &UnixStream, channel: &str, log: &Log) -> Result<()> {
+fn answer(mut stream: &UnixStream, channel: &str, log: &Log, graveyard: &Graveyard) -> Result<()> {
     stream.write_all(b"\n")?;
     stream.set_read_timeout(Some(PATIENCE))?;
     let (order, sender) = (read_line::<Order>(stream)?, rustix::net::sockopt::socket_peercred(stream)?.uid);
@@ -163,6 +163,7 @@ fn answer(mut stream: &UnixStream, channel: &str, log: &Log) -> Result<()> {
             sender.is_root() || sender == rustix::process::geteuid(),
             "only the agent's user and root may do this"
         );
+        let _closed = graveyard.close();
         let events = order.carry_out(log)?;
         tracing::info!("channel {}: an operator has {}", Printable(channel), order.outcome(events));
         Ok(events)

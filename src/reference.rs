@@ -2,7 +2,7 @@
 
 use flumen_component::{Ignored, Registry};
 use flumen_export::{SERIALIZERS, SINKS};
-use flumen_ingest::{INTERCEPTORS, SOURCES};
+use flumen_ingest::{INTERCEPTORS, SELECTORS, SOURCES};
 
 use crate::channel::CHANNELS;
 
@@ -10,7 +10,8 @@ const INTRODUCTION: &str = "# Reference
 
 Every type and key, generated from the components' declarations by
 `cargo run --example reference > docs/reference.md`. A key follows `<agent>.<sources|channels|sinks>.<name>.`.
-Each component also has `type`; a source has `channels`, and a sink `channel`.
+Each component also has `type`; a source has `channels`, and a sink `channel`. A source lists its
+`interceptors`, whose keys follow its `interceptors.<name>.`, as a selector's follow its `selector.`.
 [configuration.md](configuration.md) has the file's syntax.
 ";
 
@@ -20,6 +21,7 @@ pub fn reference() -> String {
         INTRODUCTION.to_owned(),
         kinds("Source", &SOURCES),
         kinds("Interceptor", &INTERCEPTORS),
+        kinds("Selector", &SELECTORS),
         kinds("Channel", &CHANNELS),
         kinds("Sink", &SINKS),
         kinds("Serializer", &SERIALIZERS),

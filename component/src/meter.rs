@@ -12,6 +12,13 @@ impl Counter {
         self.0.fetch_add(amount, Ordering::Relaxed);
     }
 
+    /// Raises it, and returns its value if that has reached another power of two. A flood that is
+    /// reported only then takes few lines.
+    pub fn add_until_doubled(&self, amount: u64) -> Option<u64> {
+        let before = self.0.fetch_add(amount, Ordering::Relaxed);
+        Some(before + amount).filter(|now| now.leading_zeros() < before.leading_zeros())
+    }
+
     /// Replaces it.
     pub fn set(&self, value: u64) {
         self.0.store(value, Ordering::Relaxed);
@@ -34,6 +41,14 @@ pub struct SourceMeter {
     pub received_batches: Counter,
     /// Those that all its channels have taken.
     pub accepted_batches: Counter,
+    /// Events that an interceptor has dropped, or that the selector was told to discard.
+    pub filtered: Counter,
+    /// Events that it has made dead letters.
+    pub refused: Counter,
+    /// Events that an optional channel has missed, since it was full.
+    pub skipped: Counter,
+    /// Messages that came and were not stored: datagrams that the kernel dropped, and those over a limit.
+    pub lost: Counter,
     /// Failures to read its input.
     pub read_failures: Counter,
     /// Failures of a channel.

@@ -14,13 +14,13 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use flumen_wal::{Batch, Event, Events};
+use flumen_wal::{Batch, Events};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// The longest line that a source takes by default, with every byte escaped, and its headers.
-const MAX_LINE_BYTES: u64 = 100 << 20;
+/// The longest line that a source takes by default with every byte escaped, or the largest event in Base64.
+const MAX_LINE_BYTES: u64 = 180 << 20;
 
 /// A batch ends at this size, since one flipped bit costs all of it.
 const BATCH_BYTES: usize = 256 << 10;
@@ -34,19 +34,12 @@ pub fn write(events: Events<'_>, out: &mut (impl Write + ?Sized)) -> io::Result<
         if middle.is_empty() || !events.share_all_headers() {
             middle.clear();
             middle.extend(time.as_bytes());
-            write_headers(event, &mut middle)?;
+            write_headers(event.headers(), &mut middle)?;
         }
         lines.extend(br#"{"offset":"#);
         lines.extend(itoa::Buffer::new().format(event.offset()).as_bytes());
         lines.extend(&middle);
-        match str::from_utf8(event.body()) {
-            Ok(text) => {
-                lines.extend(br#","body":"#);
-                serde_json::to_writer(&mut lines, text)?;
-            }
-            Err(_) => write!(lines, r#","body_base64":"{}""#, BASE64_STANDARD.encode(event.body()))?,
-        }
-        lines.extend(b"}\n");
+        end_with_body(event.body(), &mut lines)?;
         // Short events with long headers come to many times their frame.
         if lines.len() >= BATCH_BYTES {
             out.write_all(&lines)?;
@@ -56,8 +49,35 @@ pub fn write(events: Events<'_>, out: &mut (impl Write + ?Sized)) -> io::Result<
     out.write_all(&lines)
 }
 
-fn write_headers(event: Event<'_>, out: &mut Vec<u8>) -> serde_json::Result<()> {
-    serde::Serializer::collect_map(&mut serde_json::Serializer::new(out), event.headers())
+/// The lines of events that have no offsets, and all their headers as their own.
+pub(crate) fn lines_of(batch: &Batch<'_>, time_ms: i64) -> io::Result<Vec<u8>> {
+    let (time, mut lines) = (Timestamp::from_millisecond(time_ms).unwrap_or_default(), Vec::new());
+    let start = format!(r#"{{"time":"{time:.3}","headers":"#);
+    for (body, headers) in batch.iter() {
+        lines.extend(start.as_bytes());
+        write_headers(headers, &mut lines)?;
+        end_with_body(body, &mut lines)?;
+    }
+    Ok(lines)
+}
+
+fn write_headers<'a>(
+    headers: impl Iterator<Item = (&'a str, &'a str)>,
+    out: &mut Vec<u8>,
+) -> serde_json::Result<()> {
+    serde::Serializer::collect_map(&mut serde_json::Serializer::new(out), headers)
+}
+
+fn end_with_body(body: &[u8], line: &mut Vec<u8>) -> io::Result<()> {
+    match str::from_utf8(body) {
+        Ok(text) => {
+            line.extend(br#","body":"#);
+            serde_json::to_writer(&mut *line, text)?;
+        }
+        Err(_) => write!(line, r#","body_base64":"{}""#, BASE64_STANDARD.encode(body))?,
+    }
+    line.extend(b"}\n");
+    Ok(())
 }
 
 #[derive(Deserialize)]
@@ -158,9 +178,6 @@ fn add(line: &[u8], batch: &mut Batch<'_>, batch_time: &mut Option<String>, late
         (None, Some(Text(text))) => BASE64_STANDARD.decode(&*text).context("body_base64")?.into(),
         _ => bail!("an event needs either body or body_base64"),
     };
-    match headers.iter().flatten().map(|(name, value)| (&*name.0, &*value.0)).collect::<Vec<_>>()[..] {
-        [] => batch.push(&body),
-        ref headers => batch.push_with_headers(&body, headers),
-    }
+    batch.push_with_headers(&body, headers.iter().flatten().map(|(name, value)| (&*name.0, &*value.0)));
     Ok(true)
 }

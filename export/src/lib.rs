@@ -27,7 +27,7 @@ pub use backfill::{Backfill, FolderCount, Outcome, Scope};
 pub use channel::Channel;
 pub use format::{Format, SERIALIZERS, Serializer};
 pub use health::Health;
-pub use letters::DeadLetters;
+pub use letters::{DeadLetters, Graveyard, Origin};
 pub use rolling::Blueprint;
 pub use runner::{Crew, Ending, NamedSink, deliver};
 pub use template::stated_time_ms;

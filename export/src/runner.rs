@@ -83,15 +83,15 @@ pub struct Crew {
     pub sinks: Vec<NamedSink>,
     /// Counts what is finished for earlier runs.
     pub recovery_meter: Arc<SinkMeter>,
-    /// Sinks wait once the dead letters take this much.
-    pub dead_letter_bytes: u64,
+    /// Takes their dead letters.
+    pub graveyard: Arc<Graveyard>,
 }
 
 /// Delivers a channel's events until the `ending`.
 ///
 /// It first takes up what earlier runs left unfinished, whichever sinks those had.
 pub fn deliver(log: &Arc<Log>, crew: Crew, ending: &Ending) -> Result<()> {
-    let graveyard = Arc::new(Graveyard::new(crew.dead_letter_bytes));
+    let graveyard = crew.graveyard;
     let mut channel = Channel::new(log, Health::RECOVERY, &graveyard, &crew.recovery_meter);
     let mut leftovers = Leftovers::adopt(log)?;
     crew.sinks.iter().for_each(|named| leftovers.learn(&*named.sink));

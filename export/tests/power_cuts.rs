@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use flumen_component::{Entry, Environment, Place, Section, Value, Zone};
 use flumen_export::{
-    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, NamedSink, SINKS, Scope, deliver,
+    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, NamedSink, SINKS, Scope, deliver,
 };
 use flumen_host::disk::{self, Disk, Operation, Purpose, Tap};
 use flumen_host::sim::{self, Faults, SimDisk};
@@ -57,7 +57,7 @@ fn filled() -> SimDisk {
     let log = open(&(Arc::new(disk.clone()) as _)).unwrap();
     for number in 0..EVENTS {
         let mut batch = Batch::new();
-        batch.push_with_headers(number.to_string().as_bytes(), &[("key", ["a", "b"][number as usize % 2])]);
+        batch.push_with_headers(number.to_string().as_bytes(), [("key", ["a", "b"][number as usize % 2])]);
         batch.set_time(flumen_host::now_ms() + number as i64);
         log.append(&batch, &[]).unwrap();
     }
@@ -144,7 +144,7 @@ fn drain(disk: &Arc<dyn Disk>) -> Result<()> {
     ending.drain.raise();
     deliver(
         &open(disk)?,
-        Crew { sinks, recovery_meter: Arc::default(), dead_letter_bytes: u64::MAX },
+        Crew { sinks, recovery_meter: Arc::default(), graveyard: Arc::new(Graveyard::new(u64::MAX)) },
         &ending,
     )
 }

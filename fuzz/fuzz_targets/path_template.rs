@@ -43,10 +43,10 @@ fuzz_target!(|input: Input<'_>| -> Corpus {
 
     let mut batch = Batch::new();
     // The first event shows what the template does by itself: its author may write `..`.
-    batch.push_with_headers(b"", &[("a", "x"), ("b", "x"), ("timestamp", "0")]);
+    batch.push_with_headers(b"", [("a", "x"), ("b", "x"), ("timestamp", "0")]);
     for (a, b, millis, repeats) in input.events {
         let (a, timestamp) = (a.repeat(repeats.into()), (millis >> 15).to_string());
-        batch.push_with_headers(b"", &[("a", &a), ("b", b), ("timestamp", &timestamp)]);
+        batch.push_with_headers(b"", [("a", &a), ("b", b), ("timestamp", &timestamp)]);
     }
     let allows_colons = input.allows_colons;
     simulate(move |disk| {

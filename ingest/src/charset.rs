@@ -1,9 +1,9 @@
 //! Turns input in another charset into UTF-8.
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flumen_component::Value;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Charset {
     /// Bytes pass unchanged, valid or not.
     Utf8,
@@ -12,14 +12,24 @@ pub(crate) enum Charset {
     Other(&'static Encoding),
 }
 
+impl Charset {
+    /// Whether a line feed is more than its one byte.
+    pub(crate) fn is_wide(self) -> bool {
+        [UTF_16BE, UTF_16LE].map(Self::Other).contains(&self)
+    }
+}
+
 impl Value for Charset {
     const TYPE: &'static str = "charset";
 
     fn parse(text: &str) -> Result<Self, String> {
         match text.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
             "iso88591" | "latin1" => Ok(Self::Latin1),
+            "utf8" => Ok(Self::Utf8),
+            "utf16le" | "unicodelittle" => Ok(Self::Other(UTF_16LE)),
+            "cp936" | "ms936" => Ok(Self::Other(encoding_rs::GBK)),
             // Without a byte order mark, Java takes it for big-endian.
-            "utf16" => Ok(Self::Other(UTF_16BE)),
+            "utf16" | "utf16be" | "unicode" => Ok(Self::Other(UTF_16BE)),
             _ => match Encoding::for_label_no_replacement(text.as_bytes()) {
                 Some(encoding) if encoding == UTF_8 => Ok(Self::Utf8),
                 Some(encoding) => Ok(Self::Other(encoding)),
@@ -30,33 +40,24 @@ impl Value for Charset {
 }
 
 /// Decodes one stream, which may be cut anywhere.
-pub(crate) struct Decoder {
-    charset: Charset,
-    state: Option<encoding_rs::Decoder>,
-}
+pub(crate) struct Decoder(Option<encoding_rs::Decoder>);
 
 impl Decoder {
-    pub(crate) fn new(charset: Charset) -> Self {
-        Self { charset, state: None }
+    /// `None` if bytes pass unchanged.
+    pub(crate) fn new(charset: Charset) -> Option<Self> {
+        match charset {
+            Charset::Utf8 => None,
+            Charset::Latin1 => Some(Self(None)),
+            Charset::Other(encoding) => Some(Self(Some(encoding.new_decoder()))),
+        }
     }
 
-    /// Decodes the bytes of `buffer` from `start` on, in place.
-    pub(crate) fn decode(&mut self, buffer: &mut Vec<u8>, start: usize) {
-        let text = match self.charset {
-            Charset::Utf8 => return,
-            Charset::Latin1 => encoding_rs::mem::decode_latin1(&buffer[start..]).into_owned(),
-            Charset::Other(encoding) => {
-                let (decoder, input) =
-                    (self.state.get_or_insert_with(|| encoding.new_decoder()), &buffer[start..]);
-                let room = decoder
-                    .max_utf8_buffer_length(input.len())
-                    .expect("a read is far from the address space's end");
-                let mut text = String::with_capacity(room);
-                let _all_was_read = decoder.decode_to_string(input, &mut text, false);
-                text
-            }
-        };
-        buffer.truncate(start);
-        buffer.extend_from_slice(text.as_bytes());
+    pub(crate) fn decode(&mut self, input: &[u8]) -> String {
+        let Some(decoder) = &mut self.0 else { return encoding_rs::mem::decode_latin1(input).into_owned() };
+        let room =
+            decoder.max_utf8_buffer_length(input.len()).expect("a read is far from the address space's end");
+        let mut text = String::with_capacity(room);
+        let _all_was_read = decoder.decode_to_string(input, &mut text, false);
+        text
     }
 }

@@ -39,6 +39,11 @@ impl<'a> Event<'a> {
         self.has_new_body = true;
     }
 
+    /// No less than what it takes in a batch.
+    pub(crate) fn bytes(&self) -> usize {
+        self.body().len() + self.headers.text.len() + 8 * (self.headers.spans.len() + 1)
+    }
+
     /// Its bytes beside its headers, for setting one from the other.
     pub fn parts(&mut self) -> (&[u8], &mut Headers) {
         (if self.has_new_body { &self.new_body } else { self.original_body }, &mut self.headers)

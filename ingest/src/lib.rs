@@ -4,11 +4,13 @@
 
 mod charset;
 mod event;
+mod file;
+mod gather;
 mod interceptors;
 mod lines;
-mod listener;
 mod outlet;
 mod pattern;
+mod socket;
 mod sources;
 mod stream;
 mod tail;
@@ -16,21 +18,14 @@ mod tail;
 use std::path::Path;
 
 use anyhow::Result;
-use flumen_component::Registry;
 
 pub use event::{Event, Headers};
 pub use interceptors::{INTERCEPTORS, Interceptor, Verdict};
-pub use listener::Listener;
-pub use outlet::{Outlet, Position, Stored};
+pub use outlet::{LetterBox, Outlet, Position, Refusal, Routing, SELECTORS, Selector, Stored};
+pub use socket::listener::{Closing, Listener};
+pub use sources::SOURCES;
 pub use stream::Lines;
 pub use tail::{Behind, FileLag, file_lags};
-
-/// Every type of source.
-pub static SOURCES: Registry<Box<dyn Source>> = Registry::new(
-    &[sources::taildir::KIND, sources::netcat::KIND],
-    &["avro", "thrift", "jms"],
-    "taildir or spooldir does the job of most, as docs/migrating.md shows, or implement the Rust trait Source",
-);
 
 /// How far a source reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,8 +41,8 @@ pub trait Source: Send {
     /// Where the events come from, for people to read.
     fn origin(&self) -> String;
 
-    /// Whether it waits for senders, and so has no end to be drained to.
-    fn listens(&self) -> bool {
+    /// Whether it has no end to be drained to, as when it waits for senders.
+    fn is_endless(&self) -> bool {
         false
     }
 
@@ -58,9 +53,11 @@ pub trait Source: Send {
 
     /// Does what can fail the agent's start. Every source starts before any runs, and one that
     /// never runs must leave its positions as they were.
-    fn start(&mut self, outlet: &mut Outlet) -> Result<()>;
+    fn start(&mut self, _outlet: &mut Outlet) -> Result<()> {
+        Ok(())
+    }
 
-    /// Sends events to the outlet, until its stop is raised at the latest.
+    /// Sends events to the outlet, until its stop is raised at the latest. An error ends the agent.
     fn run(&mut self, outlet: Outlet, until: Until) -> Result<()>;
 }
 

@@ -1,5 +1,7 @@
 //! The one line splitter. LF or CRLF ends a line, and all other bytes pass unchanged.
 
+use std::ops::Range;
+
 use flumen_component::Value;
 use flumen_wal::Batch;
 
@@ -17,14 +19,15 @@ pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 pub(crate) struct MaxLine(pub usize);
 
 impl Value for MaxLine {
-    const TYPE: &'static str = "bytes";
+    const TYPE: &'static str = "bytes, up to 100 MiB";
 
     fn parse(text: &str) -> Result<Self, String> {
         // A frame also holds the lines around a long one, and their headers.
-        const LIMIT: usize = flumen_wal::MAX_FRAME_BYTES / 2;
+        const LIMIT: usize = flumen_wal::MAX_FRAME_BYTES - (28 << 20);
         match usize::parse(text)? {
-            bytes @ 1..=LIMIT => Ok(Self(bytes)),
-            _ => Err(format!("must be from 1 to {LIMIT}")),
+            0 => Err("must be 1 or more".into()),
+            // Flume's users write two billion to mean none.
+            bytes => Ok(Self(bytes.min(LIMIT))),
         }
     }
 }
@@ -64,19 +67,20 @@ impl MaxLine {
     }
 }
 
-/// Each line's position in `text` and its body. The last line needs no ending.
+/// Where each line of `text` is, with its ending. The last needs none.
+pub(crate) fn spans(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let unfinished = text.last().filter(|last| **last != b'\n').map(|_| text.len());
+    let ends = memchr::memchr_iter(b'\n', text).map(|line_feed| line_feed + 1).chain(unfinished);
+    ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end))
+}
+
+pub(crate) fn without_ending(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
+}
+
+/// Each line's position in `text` and its body.
 pub(crate) fn split(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let mut start = 0;
-    std::iter::from_fn(move || {
-        let (at, rest) = (start, text.get(start..).filter(|rest| !rest.is_empty())?);
-        let Some(line_feed) = memchr::memchr(b'\n', rest) else {
-            start = text.len();
-            return Some((at, rest));
-        };
-        start += line_feed + 1;
-        let line = &rest[..line_feed];
-        Some((at, line.strip_suffix(b"\r").unwrap_or(line)))
-    })
+    spans(text).map(|span| (span.start, without_ending(&text[span])))
 }
 
 /// One event for each line. Plain LF text, which is most, is not copied.
@@ -84,7 +88,7 @@ pub(crate) fn batch(text: &[u8]) -> Batch<'_> {
     if text.ends_with(b"\n") && memchr::memchr(b'\r', text).is_none() {
         return Batch::of_lines(text);
     }
-    let mut batch = Batch::new();
+    let mut batch = Batch::with_capacity(text.len() + 1);
     split(text).for_each(|(_, body)| batch.push(body));
     batch
 }

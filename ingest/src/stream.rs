@@ -21,7 +21,11 @@ pub struct Lines<R> {
 impl<R: Read> Lines<R> {
     /// Reads from `input`.
     pub fn new(input: R) -> Self {
-        let (max_line, buffer) = (MaxLine::DEFAULT, Vec::new());
+        Self::with_limit(input, MaxLine::DEFAULT)
+    }
+
+    pub(crate) fn with_limit(input: R, max_line: MaxLine) -> Self {
+        let buffer = Vec::new();
         Self { input, max_line, buffer, filled: 0, taken: 0, is_at_start: true, has_ended: false }
     }
 
@@ -89,7 +93,7 @@ mod tests {
     fn the_way_that_a_stream_arrives_changes_no_count() {
         for seed in 0..200 {
             let input = Trickle(b"\xEF\xBB\xBFa\r\n\n0123456789abcdefg\nend", fastrand::Rng::with_seed(seed));
-            let (mut lines, mut events) = (Lines { max_line: MaxLine(8), ..Lines::new(input) }, 0);
+            let (mut lines, mut events) = (Lines::with_limit(input, MaxLine(8)), 0);
             while let Some(batch) = lines.next_batch().unwrap() {
                 events += batch.len();
             }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow};
 use flumen_component::{Printable, Retry, Stop};
 use flumen_host::Instant;
-use flumen_ingest::{Outlet, Until};
+use flumen_ingest::{Outlet, Routing, Until};
 
 use super::parts::{Delivery, OpenChannel, RunningSource};
 use super::{Console, Mode, Planner, Tally, storage};
@@ -66,7 +66,7 @@ impl Flow {
 
     /// Returns whether that changed anything. After an error, some of the plan is missing.
     fn adopt(&mut self, mut plan: Plan) -> Result<bool> {
-        plan.sources.retain(|planned| !(self.mode.drains && planned.source.listens()));
+        plan.sources.retain(|planned| !(self.mode.drains && planned.source.is_endless()));
         let has_stopped = self.stop_all_but(&plan);
         let started = self.start_rest(plan);
         self.show();
@@ -137,7 +137,7 @@ impl Flow {
             if let Some(open) =
                 self.channels.iter_mut().find(|open| open.is(&planned) && open.delivery.is_none())
             {
-                open.delivery = Some(Delivery::start(planned, Arc::clone(open.log()), bell)?);
+                open.delivery = Some(Delivery::start(planned, open, bell)?);
                 has_started = true;
             }
         }
@@ -157,7 +157,11 @@ impl Flow {
     fn start_source(&self, planned: &mut PlannedSource) -> Result<Outlet> {
         let logs = planned.channels.iter().map(|name| Arc::clone(self.channel(name).log())).collect();
         let all = self.channels.iter().map(|open| open.log().id()).collect();
-        let mut outlet = Outlet::new(planned.name.clone(), logs, all, Stop::default());
+        let routing = std::mem::replace(&mut planned.routing, Routing::to_all(0));
+        let mut outlet = Outlet::new(planned.name.clone(), logs, all, Stop::default())
+            .routed(routing, |keeper| {
+                self.channel(&planned.channels[keeper]).letter_box(planned.name.clone())
+            });
         planned.source.start(&mut outlet).with_context(|| format!("source {}", planned.name))?;
         Ok(outlet)
     }

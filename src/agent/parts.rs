@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flumen_component::{Printable, SinkMeter, SourceMeter, Stop};
-use flumen_export::{Crew, Ending, NamedSink};
-use flumen_ingest::{Outlet, Until};
+use flumen_export::{Crew, Ending, Graveyard, NamedSink, Origin};
+use flumen_ingest::{LetterBox, Outlet, Refusal, Until};
 use flumen_wal::{Bell, Log, Options};
 
 use super::worker::Worker;
@@ -19,6 +20,7 @@ pub(super) struct OpenChannel {
     pub shown: Shown<ShownLog>,
     dir: PathBuf,
     keys: Keys,
+    graveyard: Arc<Graveyard>,
     pub delivery: Option<Delivery>,
     was_full: bool,
     _desk: Option<Desk>,
@@ -30,8 +32,9 @@ impl OpenChannel {
         let (name, options) = (&planned.name, &planned.channel.options);
         let options = Options { cache_bytes: options.cache_bytes / share, ..options.clone() };
         let log = Arc::new(Log::open(&planned.dir, options).with_context(|| format!("channel {name}"))?);
+        let graveyard = Arc::new(Graveyard::new(planned.channel.dead_letter_bytes));
         let desk = takes_orders
-            .then(|| Desk::open(name.clone(), Arc::clone(&log)))
+            .then(|| Desk::open(name.clone(), Arc::clone(&log), Arc::clone(&graveyard)))
             .transpose()
             .unwrap_or_else(|error| {
                 let harm = "status will take it for stopped, and cursor and dead-letters need it stopped";
@@ -43,7 +46,7 @@ impl OpenChannel {
             });
         let (shown, dir, keys) =
             (Shown::now(name, ShownLog::new(log)), planned.dir.clone(), planned.keys.clone());
-        Ok(Self { shown, dir, keys, delivery: None, was_full: false, _desk: desk })
+        Ok(Self { shown, dir, keys, graveyard, delivery: None, was_full: false, _desk: desk })
     }
 
     pub(super) fn name(&self) -> &String {
@@ -56,6 +59,17 @@ impl OpenChannel {
 
     pub(super) fn is(&self, planned: &PlannedChannel) -> bool {
         (self.name(), &self.dir, &self.keys) == (&planned.name, &planned.dir, &planned.keys)
+    }
+
+    /// The way into its dead letters for the source of this name.
+    pub(super) fn letter_box(&self, source: String) -> LetterBox {
+        let (log, graveyard) = (Arc::clone(self.log()), Arc::clone(&self.graveyard));
+        Box::new(move |batch, changes, refusals| {
+            let refused = refusals.iter().map(|Refusal { step, reason, events }| {
+                (Origin::Source { name: source.clone(), step: step.clone() }, reason.as_str(), events)
+            });
+            graveyard.submit_with(&log, batch, changes, refused)
+        })
     }
 
     /// Says when it has become full, and when it has room again.
@@ -83,7 +97,7 @@ pub(super) struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn start(planned: PlannedChannel, log: Arc<Log>, bell: &Bell) -> Result<Self> {
+    pub(super) fn start(planned: PlannedChannel, open: &OpenChannel, bell: &Bell) -> Result<Self> {
         let (mut keys, mut sinks, mut crew) = (Vec::new(), Vec::new(), Vec::new());
         for PlannedSink { name, keys: own_keys, sink, .. } in planned.sinks {
             let meter = Arc::<SinkMeter>::default();
@@ -92,11 +106,9 @@ impl Delivery {
             crew.push(NamedSink { name, sink, meter });
         }
         let (ending, recovery_meter) = (Ending::default(), Arc::<SinkMeter>::default());
-        let dead_letter_bytes = planned.channel.dead_letter_bytes;
-        let (crew, theirs) = (
-            Crew { sinks: crew, recovery_meter: Arc::clone(&recovery_meter), dead_letter_bytes },
-            ending.clone(),
-        );
+        let (log, graveyard) = (Arc::clone(open.log()), Arc::clone(&open.graveyard));
+        let (crew, theirs) =
+            (Crew { sinks: crew, recovery_meter: Arc::clone(&recovery_meter), graveyard }, ending.clone());
         let worker = Worker::spawn(format!("channel {}", planned.name), bell, move || {
             flumen_export::deliver(&log, crew, &theirs)
         })?;
@@ -121,10 +133,19 @@ pub(super) struct RunningSource {
 impl RunningSource {
     /// Runs a source that has been started on `outlet`.
     pub(super) fn run(planned: PlannedSource, outlet: Outlet, until: Until, bell: &Bell) -> Result<Self> {
-        let PlannedSource { name, keys, mut source, channels } = planned;
+        let PlannedSource { name, keys, mut source, channels, .. } = planned;
         let (shown, origin, stop) =
             (Shown::now(&name, Arc::clone(outlet.meter())), source.origin(), outlet.stop().clone());
-        let worker = Worker::spawn(format!("source {name}"), bell, move || source.run(outlet, until))?;
+        let worker = Worker::spawn(format!("source {name}"), bell, move || {
+            let (stop, bell) = (outlet.stop().clone(), Bell::default());
+            stop.notify(&bell.waker());
+            source.run(outlet, until)?;
+            // One that has run out does not end the agent.
+            while until == Until::Stopped && !stop.is_raised() {
+                bell.wait(Duration::from_secs(3600));
+            }
+            Ok(())
+        })?;
         Ok(Self { shown, keys, origin, channels, stop, worker })
     }
 

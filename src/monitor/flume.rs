@@ -23,7 +23,7 @@ pub(super) fn metrics(view: &View) -> String {
                 ("OpenConnectionCount", meter.connections.get()),
                 ("EventReadFail", meter.read_failures.get()),
                 ("ChannelWriteFail", meter.write_failures.get()),
-                ("GenericProcessingFail", 0),
+                ("GenericProcessingFail", meter.refused.get() + meter.lost.get()),
             ],
         )]);
     }

@@ -57,17 +57,17 @@ impl Address {
 
 /// Serves `board` for as long as the process lives.
 pub(crate) fn start(Address { host, port }: Address, board: Arc<Board>) -> Result<()> {
-    let listener = Listener::bind(&host, port).context("monitoring")?;
-    let is_local = listener.address.ip().is_loopback();
+    let listener = Listener::bind(&host, &[port]).context("monitoring")?;
+    let is_local = listener.addresses[0].ip().is_loopback();
     let reach = if is_local {
         ", for this machine only; -Dflume.monitoring.bind=0.0.0.0 opens it to all"
     } else {
         ""
     };
-    tracing::info!("monitoring on http://{}/{reach}", listener.address);
+    tracing::info!("monitoring on http://{}/{reach}", listener.addresses[0]);
     std::thread::Builder::new().name("monitor".into()).spawn(move || {
         let open = Counter::default();
-        listener.serve(&Stop::default(), &open, |stream| {
+        listener.serve(&Stop::default(), &open, |stream, _| {
             let (board, is_admitted) = (Arc::clone(&board), open.get() < MAX_CONNECTIONS);
             let service = hyper::service::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(respond(&request, &board, is_local)))

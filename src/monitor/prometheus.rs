@@ -29,6 +29,18 @@ pub(super) fn metrics(view: &View, status: &Status) -> String {
         &shown(&view.sources),
         &[
             ("events_total", "Events that its channels have taken.", |meter| number(meter.accepted.get())),
+            ("filtered_total", "Events that were dropped as configured.", |meter| {
+                number(meter.filtered.get())
+            }),
+            ("dead_letters_total", "Events that it has made dead letters.", |meter| {
+                number(meter.refused.get())
+            }),
+            ("skipped_total", "Events that a full optional channel has missed.", |meter| {
+                number(meter.skipped.get())
+            }),
+            ("lost_total", "Datagrams that the kernel dropped, and messages over a limit.", |meter| {
+                number(meter.lost.get())
+            }),
             ("read_failures_total", "Failures to read its input.", |meter| number(meter.read_failures.get())),
             ("connections", "Open connections.", |meter| number(meter.connections.get())),
         ],
@@ -71,7 +83,9 @@ pub(super) fn metrics(view: &View, status: &Status) -> String {
             ("complete_timestamp_seconds", "The time through which delivery is complete.", |channel| {
                 seconds(channel.complete_through)
             }),
-            ("dead_letters", "Events that a sink has given up on.", |channel| number(channel.dead_letters)),
+            ("dead_letters", "Events that a source or sink has given up on.", |channel| {
+                number(channel.dead_letters)
+            }),
             ("lost_events", "Events that damage has cost.", |channel| number(channel.lost_events)),
         ],
     );

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flumen_component::{Claim, MAX_PROBLEMS, Names, Place, Problem, Registry, Section, Severity, nearest};
 use flumen_export::SINKS;
-use flumen_ingest::SOURCES;
+use flumen_ingest::{Routing, SOURCES};
 
 use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, traps};
 use crate::channel::CHANNELS;
@@ -35,14 +35,16 @@ impl<'a> Builder<'a> {
             }
         }
 
-        let mut sources = Vec::new();
+        let (mut sources, environment) = (Vec::new(), &self.setup.environment);
         for name in source_names {
             let wiring = |section: &mut Section<'_>| {
-                check_routing(section);
-                wired_channels(section, "channels", &channel_names)
+                let channels = wired_channels(section, "channels", &channel_names);
+                Routing::read(section, channels.as_deref(), environment).zip(channels)
             };
-            if let Some((source, keys, channels)) = self.component("sources", &name, &SOURCES, wiring) {
-                sources.push(PlannedSource { name, keys, source, channels });
+            if let Some((source, keys, (routing, channels))) =
+                self.component("sources", &name, &SOURCES, wiring)
+            {
+                sources.push(PlannedSource { name, keys, source, channels, routing });
             }
         }
         for name in sink_names {
@@ -179,29 +181,5 @@ fn wired_channels(section: &mut Section<'_>, key: &str, known: &[String]) -> Opt
             format_args!("{unknown} is not a listed and configured channel{}", nearest(unknown, known)),
         ),
         None => Some(names),
-    }
-}
-
-/// Every source sends each event, unchanged, to all its channels.
-fn check_routing(section: &mut Section<'_>) {
-    if section.get::<String>("interceptors").flatten().is_some() {
-        section.refuse::<()>(
-            "interceptors",
-            "interceptors are not available; without a timestamp header, paths take the time of arrival",
-        );
-        section.ignore("interceptors.*");
-    }
-    let selector = section.get::<String>("selector.type").flatten().map(|name| name.to_lowercase());
-    if selector.is_some_and(|name| {
-        name != "replicating" && name != "org.apache.flume.channel.replicatingchannelselector"
-    }) {
-        section.refuse::<()>("selector.type", "only replicating is available");
-        section.ignore("selector.*");
-    }
-    if section.get::<String>("selector.optional").flatten().is_some() {
-        section.warn(
-            "selector.optional",
-            "every channel is required, so the source waits when one of these is full",
-        );
     }
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use flumen_component::{Printable, Zone};
 use flumen_export::Sink;
-use flumen_ingest::Source;
+use flumen_ingest::{Routing, Source};
 
 use crate::channel::Channel;
 pub(crate) use process::Process;
@@ -53,6 +53,7 @@ pub(crate) struct PlannedSource {
     pub keys: Keys,
     pub source: Box<dyn Source>,
     pub channels: Vec<String>,
+    pub routing: Routing,
 }
 
 pub(crate) struct PlannedSink {

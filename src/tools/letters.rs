@@ -1,10 +1,10 @@
-//! `flumen dead-letters`: the events that a sink has given up on.
+//! `flumen dead-letters`: the events that a source or sink has given up on.
 
 use std::io::{self, BufRead, IsTerminal};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use flumen_export::DeadLetters;
+use flumen_export::{DeadLetters, Health, Origin};
 
 use super::{LogOptions, Target, for_each, only};
 use crate::control::Order;
@@ -90,20 +90,25 @@ fn list(target: &Target, letters: &[DeadLetters], is_json: bool) -> Result<()> {
             count(letters.iter().map(|entry| entry.events).sum(), "dead letter")
         ))?;
     }
-    for entry @ DeadLetters { id, time_ms, sink, reason, first_offset, events, bytes, .. } in letters {
-        let sink = Some(sink).filter(|sink| *sink != flumen_export::Health::RECOVERY);
+    for entry @ DeadLetters { id, time_ms, origin, reason, events, bytes, .. } in letters {
+        let first_offset = entry.offsets().map(|offsets| *offsets.start());
+        let (sink, source, step) = match origin {
+            Origin::Sink { name, .. } => (Some(name).filter(|name| *name != Health::RECOVERY), None, None),
+            Origin::Source { name, step } => (None, Some(name), Some(step)),
+        };
         if is_json {
             let object = serde_json::json!({
-                "channel": channel, "number": id, "time": timestamp(*time_ms), "sink": sink, "reason": reason,
+                "channel": channel, "number": id, "time": timestamp(*time_ms), "reason": reason,
+                "sink": sink, "source": source, "step": step,
                 "first_offset": first_offset, "events": events, "bytes": bytes, "file": entry.path(&target.dir).to_string_lossy(),
             });
             print(format_args!("{object}\n"))?;
         } else {
             let (time, events, size) = (target.show_time(*time_ms), count(*events, "event"), size(*bytes));
-            let sink = sink.map(|sink| format!(", sink {sink}")).unwrap_or_default();
-            say(format_args!(
-                "{id:>5}  {time}  {events} from offset {first_offset}, {size}{sink}: {reason}"
-            ))?;
+            let from = first_offset.map(|offset| format!(" from offset {offset}")).unwrap_or_default();
+            let source = source.zip(step).map(|(source, step)| format!(", {step} of source {source}"));
+            let who = source.or(sink.map(|sink| format!(", sink {sink}"))).unwrap_or_default();
+            say(format_args!("{id:>5}  {time}  {events}{from}, {size}{who}: {reason}"))?;
         }
     }
     Ok(())

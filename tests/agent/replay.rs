@@ -82,7 +82,7 @@ fn json_keeps_every_byte_header_and_time_through_append() {
     for hour in 0..40 {
         let mut batch = Batch::new();
         batch.set_time(time_ms(hour) + 7);
-        batch.push_with_headers(b"caf\xE9\n\0\"", &[("a\"\n", "\u{1b}é")]);
+        batch.push_with_headers(b"caf\xE9\n\0\"", [("a\"\n", "\u{1b}é")]);
         batch.push(b"");
         batch.push(String::from_iter((0..20).map(|_| rng.char(..))).as_bytes());
         batch.push(&Vec::from_iter((0..20).map(|_| rng.u8(..))));
@@ -120,7 +120,7 @@ fn a_bad_json_line_is_named_and_those_before_it_are_stored() {
     let site = site().with_ulimit("-d 400000");
     File::create(site.path("endless")).unwrap().set_len(1 << 30).unwrap();
     Finished::of(site.tool("append --format json").stdin(File::open(site.path("endless")).unwrap()))
-        .assert_says(1, &["line 1 has over 100 MiB"]);
+        .assert_says(1, &["line 1 has over 180 MiB"]);
 }
 
 #[test]

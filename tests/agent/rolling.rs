@@ -19,7 +19,7 @@ pub fn enqueue(site: &Site, header: &str, events: impl IntoIterator<Item = (Stri
         Batch::new(),
     );
     for (value, line) in events {
-        batch.push_with_headers(line.trim_end().as_bytes(), &[(header, &value)]);
+        batch.push_with_headers(line.trim_end().as_bytes(), [(header, value.as_str())]);
         if batch.len() == 1000 {
             log.append(&std::mem::take(&mut batch), &[]).unwrap();
         }

@@ -1,7 +1,8 @@
 //! Events on their way into the log, already in the layout that a frame stores.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 
+use crate::events::{Pairs, as_text};
 use crate::varint;
 
 /// Events that are stored, and survive a crash, all together or not at all.
@@ -25,6 +26,11 @@ impl<'a> Batch<'a> {
         Self::default()
     }
 
+    /// An empty batch with room for so many bytes of bodies.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { text: Vec::with_capacity(bytes).into(), ..Self::default() }
+    }
+
     /// One event for each line of `text` that a line feed ends, without copying it.
     pub fn of_lines(text: &'a [u8]) -> Self {
         let mut batch = Self { body_lengths: Vec::with_capacity(text.len() / 64), ..Self::default() };
@@ -38,6 +44,14 @@ impl<'a> Batch<'a> {
         batch
     }
 
+    /// One event, without copying it.
+    pub fn of_body(mut body: Vec<u8>) -> Self {
+        let mut body_lengths = Vec::new();
+        varint::put(&mut body_lengths, body.len());
+        body.push(b'\n');
+        Self { count: 1, body_lengths, text: body.into(), ..Self::default() }
+    }
+
     /// Adds an event.
     pub fn push(&mut self, body: &[u8]) {
         if !self.own_headers.is_empty() {
@@ -47,20 +61,68 @@ impl<'a> Batch<'a> {
     }
 
     /// Adds an event with headers of its own, which override shared ones of the same name.
-    pub fn push_with_headers(&mut self, body: &[u8], headers: &[(&str, &str)]) {
-        if self.own_headers.is_empty() {
-            self.own_headers.resize(self.count, 0);
+    pub fn push_with_headers<'h>(
+        &mut self,
+        body: &[u8],
+        headers: impl IntoIterator<Item: Borrow<(&'h str, &'h str)>>,
+    ) {
+        let mut headers = headers.into_iter().map(|header| *header.borrow());
+        let Some(first) = headers.next() else { return self.push(body) };
+        let own = &mut self.own_headers;
+        if own.is_empty() {
+            own.resize(self.count, 0);
         }
-        varint::put(&mut self.own_headers, headers.len());
-        for (name, value) in headers {
-            put_header(&mut self.own_headers, name, value);
+        let start = own.len();
+        own.push(0);
+        put_header(own, first);
+        match 1 + headers.map(|header| put_header(own, header)).count() {
+            count @ ..0x80 => own[start] = count as u8,
+            count => {
+                let mut prefix = Vec::new();
+                varint::put(&mut prefix, count);
+                own.splice(start..=start, prefix);
+            }
         }
         self.push_body(body);
     }
 
     /// Gives every event a header, which is stored once. Each name may be given once.
     pub fn share_header(&mut self, name: &str, value: &str) {
-        put_header(&mut self.shared_headers, name, value);
+        put_header(&mut self.shared_headers, (name, value));
+    }
+
+    /// The same events without their shared headers. The bodies are not copied.
+    pub fn without_shared_headers(&self) -> Batch<'_> {
+        let (own_headers, body_lengths) = (self.own_headers.clone(), self.body_lengths.clone());
+        let text = Cow::Borrowed(&*self.text);
+        Batch { shared_headers: Vec::new(), own_headers, body_lengths, text, ..*self }
+    }
+
+    /// The headers that every event has, unless it overrides them.
+    pub fn shared_headers(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        headers_in(&self.shared_headers)
+    }
+
+    /// Whether no event has headers of its own.
+    pub fn shares_all_headers(&self) -> bool {
+        self.own_headers.is_empty()
+    }
+
+    /// Each event's body and own headers.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = (&str, &str)> + Clone)> {
+        let (mut own, mut lengths, mut text) =
+            (&self.own_headers[..], &self.body_lengths[..], &self.text[..]);
+        std::iter::from_fn(move || {
+            let len = varint::take(&mut lengths)?;
+            let (pairs, rest) = (varint::take(&mut own).unwrap_or(0), own);
+            (0..2 * pairs).try_for_each(|_| varint::take_bytes(&mut own).map(drop))?;
+            Some((&text.split_off(..=len)?[..len], headers_in(&rest[..rest.len() - own.len()])))
+        })
+    }
+
+    /// About what it takes in a frame.
+    pub fn bytes(&self) -> usize {
+        self.shared_headers.len() + self.own_headers.len() + self.body_lengths.len() + self.text.len()
     }
 
     /// States the append time, for events that were first appended elsewhere or earlier.
@@ -97,7 +159,29 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn put_header(out: &mut Vec<u8>, name: &str, value: &str) {
+#[inline]
+fn put_header(out: &mut Vec<u8>, (name, value): (&str, &str)) {
     varint::put_bytes(out, name.as_bytes());
     varint::put_bytes(out, value.as_bytes());
+}
+
+fn headers_in(bytes: &[u8]) -> impl Iterator<Item = (&str, &str)> + Clone {
+    Pairs(bytes).filter_map(as_text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_gives_back_what_was_put_in_however_many_the_headers() {
+        let names: Vec<_> = (0..300).map(|number| number.to_string()).collect();
+        let events =
+            [("a\nb", 0), ("", 127), ("c", 0), ("d", 128), ("e", 300), ("f", 1)].map(|(body, count)| {
+                (body.as_bytes(), Vec::from_iter(names[..count].iter().map(|name| (&**name, "v"))))
+            });
+        let mut batch = Batch::new();
+        events.iter().for_each(|(body, headers)| batch.push_with_headers(body, headers.iter().copied()));
+        assert_eq!(Vec::from_iter(batch.iter().map(|(body, own)| (body, Vec::from_iter(own)))), events);
+    }
 }

@@ -167,9 +167,7 @@ impl<'a> Event<'a> {
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         let event = *self;
         let shared = self.shared().filter(move |(name, _)| event.own().all(|(own, _)| own != *name));
-        shared
-            .chain(self.own())
-            .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, str::from_utf8(value).ok()?)))
+        shared.chain(self.own()).filter_map(as_text)
     }
 
     fn shared(&self) -> Pairs<'a> {
@@ -185,7 +183,13 @@ impl<'a> Event<'a> {
     }
 }
 
-struct Pairs<'a>(&'a [u8]);
+pub(crate) fn as_text<'a>((name, value): (&'a [u8], &'a [u8])) -> Option<(&'a str, &'a str)> {
+    Some((str::from_utf8(name).ok()?, str::from_utf8(value).ok()?))
+}
+
+/// Stored headers.
+#[derive(Clone)]
+pub(crate) struct Pairs<'a>(pub &'a [u8]);
 
 impl<'a> Iterator for Pairs<'a> {
     type Item = (&'a [u8], &'a [u8]);

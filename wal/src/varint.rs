@@ -23,11 +23,13 @@ pub(crate) fn take(input: &mut &[u8]) -> Option<usize> {
     None
 }
 
+#[inline]
 pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, bytes.len());
     out.extend_from_slice(bytes);
 }
 
+#[inline]
 pub(crate) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let len = take(input)?;
     input.split_off(..len)

@@ -5,26 +5,41 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use flumen_component::Printable;
-use flumen_host::disk::{self, Access};
 use flumen_host::sync::Mutex;
 use flumen_wal::{Change, Error, OffsetSet};
 
-use super::{BURIED_KEY, DeadLetters, LAST_ID_KEY, Summed, ever_buried, key, last_id, path};
+use super::{BURIED_KEY, DeadLetters, LAST_ID_KEY, Origin, Summed, create, ever_buried, key, last_id, path};
 use crate::store::Appender;
 use crate::{Channel, json};
 
 /// Every segment begins with a copy of the list.
 const MAX_ENTRIES: usize = 10_000;
 
-/// Takes the dead letters of one channel's sinks, one burial at a time.
-pub(crate) struct Graveyard {
+/// Takes the dead letters of one channel, one burial at a time.
+pub struct Graveyard {
     max_bytes: u64,
     turn: Mutex<()>,
 }
 
 impl Graveyard {
-    pub(crate) fn new(max_bytes: u64) -> Self {
+    /// Sources and sinks that have more dead letters wait once those take `max_bytes`.
+    pub fn new(max_bytes: u64) -> Self {
         Self { max_bytes, turn: Mutex::default() }
+    }
+
+    /// No dead letters are added until this is dropped. A resend or drop beside a running source needs that.
+    pub fn close(&self) -> impl Sized {
+        self.turn.lock().expect("a panic ends the agent")
+    }
+
+    /// How many bytes may be added to those that are listed.
+    pub(super) fn room(&self, listed: &[DeadLetters], reason: &str) -> Result<u64> {
+        let room = self.max_bytes.saturating_sub(listed.iter().map(|entry| entry.bytes).sum());
+        if room == 0 || listed.len() >= MAX_ENTRIES {
+            let advice = "no more dead letters fit; resend or drop some with flumen dead-letters, or raise deadLetterBytes";
+            return Err(io::Error::new(ErrorKind::QuotaExceeded, advice)).context(reason.to_owned());
+        }
+        Ok(room)
     }
 
     /// As [`Channel::bury`].
@@ -35,17 +50,13 @@ impl Graveyard {
         reason: &str,
         changes: impl FnOnce(&OffsetSet) -> Vec<Change>,
     ) -> Result<()> {
-        let (_turn, log) = (self.turn.lock().expect("a panic ends the delivery"), channel.log);
+        let (_turn, log) = (self.close(), channel.log);
         let (id, listed, skipped_to) = log.inspect(|state| {
             Ok::<_, Error>((last_id(state)? + 1, DeadLetters::all(state)?, state.oldest_undelivered()))
         })?;
         let mut left = offsets.clone();
         left.remove(..skipped_to);
-        let room = self.max_bytes.saturating_sub(listed.iter().map(|entry| entry.bytes).sum());
-        if !left.is_empty() && (room == 0 || listed.len() >= MAX_ENTRIES) {
-            let advice = "no more dead letters fit; resend or drop some with flumen dead-letters, or raise deadLetterBytes";
-            return Err(io::Error::new(ErrorKind::QuotaExceeded, advice)).context(reason.to_owned());
-        }
+        let room = if left.is_empty() { 0 } else { self.room(&listed, reason)? };
 
         let path = path(log.dir(), id);
         let (buried, bytes, checksum) = copy(channel, &mut left, &path, room)
@@ -54,10 +65,11 @@ impl Graveyard {
         let entry = buried.first().zip(buried.last()).map(|(first_offset, last_offset)| DeadLetters {
             id,
             time_ms: flumen_host::now_ms(),
-            sink: channel.sink_name().to_owned(),
+            origin: Origin::Sink {
+                name: channel.sink_name().to_owned(),
+                offsets: first_offset..=last_offset,
+            },
             reason: Printable(reason).to_string(),
-            first_offset,
-            last_offset,
             events: buried.len(),
             bytes,
             checksum,
@@ -98,9 +110,7 @@ fn copy(
     room: u64,
 ) -> Result<(OffsetSet, u64, u32)> {
     let (disk, dir) = (channel.disk(), path.parent().expect("it is in the folder"));
-    disk.ensure_in_parent(dir, Access::Owner)?;
-    disk::ignore_missing(disk.remove(path))?;
-    let mut file = Summed::new(Appender::new(disk.create(path, Access::Owner)?));
+    let mut file = Summed::new(Appender::new(create(&**disk, path)?));
     let (mut reader, mut copied) = (channel.reader(), OffsetSet::default());
     for run in left.clone().runs() {
         reader.seek(run.start);

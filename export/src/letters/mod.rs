@@ -5,18 +5,20 @@
 //! nothing, so every crash leaves an event either waiting or a dead letter, and never both.
 
 mod graveyard;
+mod refused;
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use flumen_host::disk::{self, Disk, Followed};
+use flumen_host::disk::{self, Access, Disk, File, Stream};
 use flumen_wal::{Batch, Change, Error, Log, OffsetSet, State};
 use serde::{Deserialize, Serialize};
 
 use crate::json;
 use crate::store::or_absent;
-pub(crate) use graveyard::Graveyard;
+pub use graveyard::Graveyard;
 
 const DIR: &str = "dead-letters";
 const ENTRY_PREFIX: &str = "letters/entry/";
@@ -30,19 +32,35 @@ pub struct DeadLetters {
     pub id: u64,
     /// When that was, in milliseconds since 1970.
     pub time_ms: i64,
-    /// The sink that gave up on them.
-    pub sink: String,
+    /// Who gave up on them.
+    pub origin: Origin,
     /// Why.
     pub reason: String,
-    /// The offset that the first one had.
-    pub first_offset: u64,
-    last_offset: u64,
     /// How many there are, without those that a resend has put back already.
     pub events: u64,
-    /// The size of their file.
+    /// The size of their file. What a crash has left past that counts for nothing.
     pub bytes: u64,
     checksum: u32,
     resent: u64,
+}
+
+/// Where events became dead letters.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// On their way out of the log.
+    Sink {
+        /// The sink's name.
+        name: String,
+        /// From the offset that the first one had to that of the last.
+        offsets: RangeInclusive<u64>,
+    },
+    /// On their way in.
+    Source {
+        /// The source's name.
+        name: String,
+        /// Its interceptor or selector.
+        step: String,
+    },
 }
 
 fn last_id(state: &State) -> flumen_wal::Result<u64> {
@@ -62,10 +80,25 @@ fn path(log_dir: &Path, id: u64) -> PathBuf {
     log_dir.join(DIR).join(format!("{id}.json"))
 }
 
+/// Begins a file anew. One that is there was left by a crash, and is not listed.
+fn create(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn File>> {
+    disk.ensure_in_parent(path.parent().expect("it is in the folder"), Access::Owner)?;
+    disk::ignore_missing(disk.remove(path))?;
+    disk.create(path, Access::Owner)
+}
+
 impl DeadLetters {
     /// All that a log has, oldest first.
     pub fn all(state: &State) -> flumen_wal::Result<Vec<Self>> {
         Ok(state.under(ENTRY_PREFIX)?.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// From the first to the last of the offsets that they had, if they were ever in the log.
+    pub fn offsets(&self) -> Option<&RangeInclusive<u64>> {
+        match &self.origin {
+            Origin::Sink { offsets, .. } => Some(offsets),
+            Origin::Source { .. } => None,
+        }
     }
 
     /// Their file.
@@ -77,7 +110,7 @@ impl DeadLetters {
     pub fn open(&self, log_dir: &Path, disk: &dyn Disk) -> Result<impl BufRead + use<>> {
         let path = self.path(log_dir);
         let open = || {
-            let mut lines = BufReader::new(Stream(disk.follow(&path)?, 0));
+            let mut lines = BufReader::new(Stream(disk.follow(&path)?, 0).take(self.bytes));
             (0..self.resent).try_for_each(|_| lines.skip_until(b'\n').map(drop))?;
             io::Result::Ok(lines)
         };
@@ -117,8 +150,9 @@ impl DeadLetters {
     /// Those that a rewind to `start` would try again from the log. It cannot take only some of a number's.
     pub fn from_offset(start: u64, state: &State) -> Result<Vec<Self>> {
         let mut all = Self::all(state)?;
-        all.retain(|entry| entry.last_offset >= start);
-        if let Some(Self { id, first_offset, .. }) = all.iter().find(|entry| entry.first_offset < start) {
+        all.retain(|entry| entry.offsets().is_some_and(|offsets| *offsets.end() >= start));
+        let mut starts = all.iter().filter_map(|entry| Some((entry.id, *entry.offsets()?.start())));
+        if let Some((id, first_offset)) = starts.find(|(_, first_offset)| *first_offset < start) {
             bail!(
                 "offset {start} is among the dead letters of number {id}; rewind to {first_offset}, or first resend or drop them"
             );
@@ -185,14 +219,5 @@ impl<W: Write> Write for Summed<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
-    }
-}
-
-/// A file, and how far it has been read.
-struct Stream(Box<dyn Followed>, u64);
-
-impl io::Read for Stream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
     }
 }

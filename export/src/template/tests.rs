@@ -20,7 +20,7 @@ fn route(template: &str, clock: Clock, events: &[&[(&str, &str)]]) -> Vec<(Strin
         Log::open(dir.path(), Options { min_free_bytes: Some(0), ..Options::default() }).unwrap(),
         Batch::new(),
     );
-    events.iter().for_each(|headers| batch.push_with_headers(b"", headers));
+    events.iter().for_each(|headers| batch.push_with_headers(b"", *headers));
     log.append(&batch, &[]).unwrap();
 
     let (mut reader, mut runs) = (log.reader(), Vec::new());

@@ -12,6 +12,7 @@ use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io;
 use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -151,7 +152,7 @@ pub trait File: Send {
 }
 
 /// An open file of another program's, which may grow, shrink, move or go at any time.
-pub trait Followed: Send {
+pub trait Followed: Send + Sync {
     /// Fills `buffer`, or as much of it as the file has, through the page cache.
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
     /// Looks at it.
@@ -160,6 +161,15 @@ pub trait Followed: Send {
     fn skip_hole(&self, position: u64) -> u64;
     /// Where it is now. If it has been removed, this fails or names no file.
     fn path(&self) -> io::Result<PathBuf>;
+}
+
+/// A followed file as a stream, and how far it has been read.
+pub struct Stream<F>(pub F, pub u64);
+
+impl<F: Deref<Target: Followed>> io::Read for Stream<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|read| self.1 += *read as u64)
+    }
 }
 
 /// Takes a missing file for success, as a removal that is repeated must.

@@ -1,4 +1,32 @@
-//! The types of source, one in each file.
+//! The types of source.
 
-pub(crate) mod netcat;
-pub(crate) mod taildir;
+mod exec;
+mod generators;
+mod http;
+mod netcat;
+mod spooldir;
+mod syslog;
+mod taildir;
+
+use flumen_component::Registry;
+
+use crate::Source;
+
+/// Every type of source.
+pub static SOURCES: Registry<Box<dyn Source>> = Registry::new(
+    &[
+        taildir::KIND,
+        spooldir::KIND,
+        exec::KIND,
+        syslog::TCP,
+        syslog::MULTIPORT,
+        syslog::UDP,
+        netcat::TCP,
+        netcat::UDP,
+        http::KIND,
+        generators::SEQUENCE,
+        generators::STRESS,
+    ],
+    &["avro", "thrift", "jms"],
+    "taildir or spooldir does the job of most, as docs/migrating.md shows, or implement the Rust trait Source",
+);

@@ -5,48 +5,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use flumen_host::Instant;
-use flumen_host::disk::{Followed, Stat};
+use flumen_host::disk::Followed;
 use serde::{Deserialize, Serialize};
 
-use super::mark::Mark;
 use super::names::Style;
 use crate::Position;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct FileId {
-    pub device: u64,
-    pub inode: u64,
-    /// Where the file system keeps it, this tells a reused inode from the file that had it before.
-    pub born: Option<Duration>,
-}
-
-impl FileId {
-    pub(super) fn of(stat: &Stat) -> Self {
-        Self { device: stat.device, inode: stat.inode, born: stat.born }
-    }
-}
-
-/// What shows that a file has changed, without reading it. Times are nanoseconds since 1970.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Stamp {
-    pub modified_ns: i64,
-    /// A rename moves this one too.
-    pub changed_ns: i64,
-    pub len: u64,
-}
-
-impl Stamp {
-    pub(super) fn of(stat: &Stat) -> Self {
-        Self { modified_ns: stat.modified_ns, changed_ns: stat.changed_ns, len: stat.len }
-    }
-
-    /// When the file last changed, on the monotonic clock.
-    pub(super) fn changed_at(&self) -> Instant {
-        let age =
-            flumen_host::since_epoch().saturating_sub(Duration::from_nanos(self.changed_ns.max(0) as u64));
-        Instant::now().checked_sub(age).unwrap_or_else(Instant::now)
-    }
-}
+use crate::file::gzip;
+use crate::file::identity::{FileId, Stamp};
+use crate::file::mark::Mark;
+use crate::file::transcode::Transcoding;
 
 /// What the log stores of a file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +27,8 @@ pub(super) struct Record {
     pub is_overwritten: bool,
     /// It is named like a rotation, but is not ours to ship. Remembered so that it never is.
     pub is_ignored: bool,
+    /// It is an archive that has been read to its end, or is not to be read. It is not unpacked again.
+    pub is_spent: bool,
     pub mark: Mark,
     /// Its modification time when it was last read, or else first seen.
     pub modified_ns: i64,
@@ -118,9 +87,13 @@ pub(super) struct Tracked {
     pub searched_to: u64,
     /// The held line, in case the file is truncated or vanishes.
     pub unfinished: Vec<u8>,
+    /// How that is to be read.
+    pub transcoding: Option<Transcoding>,
     /// Its length when this run first saw it, which is as far as a drain has to go.
     pub present_end: Option<u64>,
     pub is_unreadable: bool,
+    /// For its content, so another try is of no use before it has changed.
+    pub is_malformed: bool,
 }
 
 impl Tracked {
@@ -138,8 +111,10 @@ impl Tracked {
             compared_len: 0,
             searched_to: 0,
             unfinished: Vec::new(),
+            transcoding: None,
             present_end: None,
             is_unreadable: false,
+            is_malformed: false,
         }
     }
 
@@ -156,6 +131,16 @@ impl Tracked {
     /// Whether its lines are to be sent.
     pub(super) fn is_shipped(&self) -> bool {
         self.group.is_some() && self.candidate.is_none() && !self.record.is_ignored
+    }
+
+    /// The same, or that is not known yet for want of unpacking it.
+    pub(super) fn may_be_shipped(&self) -> bool {
+        self.is_shipped() || self.is_archive() && self.candidate.is_some()
+    }
+
+    /// Whether it is read as gzip. Its stamp then has another length than its content.
+    pub(super) fn is_archive(&self) -> bool {
+        gzip::is_named(self.record.path())
     }
 
     /// Whether its writer is expected to have moved on to another file.

@@ -9,10 +9,11 @@ use std::path::Path;
 
 use flumen_host::disk::Followed;
 
-use super::file::{FileId, Record, Stamp};
-use super::mark::{Head, Mark, WINDOW_BYTES};
+use super::file::Record;
 use super::names::originals_of;
 use super::table::{Number, Table};
+use crate::file::identity::{FileId, Stamp};
+use crate::file::mark::{Head, Mark, WINDOW_BYTES};
 
 /// Of the intact files that begin with the same line, this many of the newest are compared.
 const MAX_COMPARISONS: usize = 8;

@@ -9,11 +9,12 @@ use flumen_host::disk::Disk;
 use flumen_wal::{Log, Result, State};
 use serde::{Deserialize, Serialize};
 
+use super::Group;
 use super::file::Record;
 use super::listing::{Listed, Listing};
-use super::names::{Group, Groups, Name};
+use super::names::{Groups, Name};
 use super::start::key_prefix;
-use crate::pattern::Pattern;
+use crate::file::gzip;
 use crate::{Outlet, Position};
 
 /// With more than this unread, a source is not just a moment behind its file.
@@ -39,7 +40,7 @@ impl Scope {
     }
 
     pub(super) fn store(groups: &Groups, outlet: &mut Outlet) -> Result<()> {
-        let list = groups.list.iter().map(|group| (group.folder.clone(), group.regex().to_owned()));
+        let list = groups.list.iter().map(|group| (group.folder.clone(), group.below.clone()));
         let (key, scope) = (
             Self::key(outlet.source_name()),
             Self { groups: list.collect(), own_files: groups.own_files.clone() },
@@ -51,9 +52,7 @@ impl Scope {
     }
 
     fn into_groups(self) -> Groups {
-        let group = |(folder, regex): (PathBuf, String)| {
-            Some(Group { folder, pattern: Pattern::whole(&regex).ok()?, id: regex, headers: Vec::new() })
-        };
+        let group = |(folder, below): (PathBuf, String)| Group::new(folder, &below).ok();
         Groups { list: self.groups.into_iter().filter_map(group).collect(), own_files: self.own_files }
     }
 }
@@ -90,12 +89,20 @@ pub fn file_lags(source: &str, state: &State, disk: &dyn Disk) -> Result<Vec<Fil
     let records = records.filter(|record| {
         !record.is_ignored && !record.is_overwritten && groups.find(record.origin()).is_some()
     });
-    // Not by the device, whose number can change while the agent is down.
-    let records: HashMap<_, _> = records.map(|record| ((record.id.inode, record.id.born), record)).collect();
+    let records: HashMap<_, _> = records.map(|record| (record.id.lasting(), record)).collect();
     let lag = |Listed { path, name, id, stamp }| {
-        let record = records.get(&(id.inode, id.born));
+        let record = records.get(&id.lasting());
         if record.is_none() && name != Name::Matched {
             return None;
+        }
+        // How much is left of an archive shows only by unpacking it.
+        if gzip::is_named(&path) {
+            let (is_spent, written_ms) =
+                (record.is_some_and(|record| record.is_spent), stamp.modified_ns / 1_000_000);
+            let behind =
+                (!is_spent).then_some(Behind { since_ms: written_ms, written_ms, is_unreadable: false });
+            let position = if is_spent { stamp.len } else { 0 };
+            return Some(FileLag { path, position, unread_bytes: stamp.len - position, behind });
         }
         // A file that is shorter has been truncated.
         let record = record.filter(|record| (1..=stamp.len).contains(&record.mark.position));
@@ -119,8 +126,7 @@ pub fn file_lags(source: &str, state: &State, disk: &dyn Disk) -> Result<Vec<Fil
         };
         Some(FileLag { path, position, unread_bytes, behind: has_line.unwrap_or(true).then_some(behind) })
     };
-    let listing =
-        Listing::take(disk, groups.list.iter().map(|group| group.folder.as_path()), &groups, |_| false);
+    let listing = Listing::take(disk, groups.folders(disk).iter().map(PathBuf::as_path), &groups, |_| false);
     let mut files: Vec<_> = listing.files.into_iter().filter_map(lag).collect();
     files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(files)

@@ -17,12 +17,13 @@ use flumen_host::Instant;
 use flumen_host::disk::Followed;
 
 use super::Tailer;
-use super::file::{Candidate, FileId};
+use super::file::Candidate;
 use super::kin::{Kin, Stranger};
 use super::listing::Listed;
-use super::mark::{Head, Mark};
 use super::names::Style;
 use super::table::Number;
+use crate::file::identity::FileId;
+use crate::file::mark::{Head, Mark};
 
 /// How long a finished copy waits for the original to be truncated. `logrotate` syncs the copy in
 /// between, so a large one waits longer.
@@ -41,6 +42,9 @@ impl Tailer {
         let file = &self.table[number];
         let stranger = Stranger::new(file.opened(), file.record.path(), true)?;
         if stranger.head.bytes.is_empty() {
+            if file.is_archive() {
+                self.table.settle(number, |record| record.is_spent = true);
+            }
             return Ok(Verdict::Done);
         }
         let (kin, Stranger { stamp, head, .. }) = (stranger.kin(&self.table)?, stranger);
@@ -94,7 +98,17 @@ impl Tailer {
         // A truncation leaves no trace if only a header had been taken, and that is written again.
         let came_with_rotation =
             candidate.came_with_rotation || begins_like_original && candidate.style == Style::Suffix;
-        let is_generation = candidate.is_recent && came_with_rotation && !is_copy;
+        let file = &self.table[number];
+        let was_ignored = |other| {
+            let record = &self.table[other].record;
+            record.is_ignored
+                && !record.mark.is_fresh()
+                && record.mark.position == len
+                && record.mark.lead == head.lead
+        };
+        let is_old = !candidate.is_recent
+            || file.is_archive() && self.table.with_origin(file.record.origin()).any(was_ignored);
+        let is_generation = !is_old && came_with_rotation && !is_copy;
         if !(is_generation && head.has_first_line) && self.is_worth_waiting(number, len) {
             Ok(Verdict::Wait)
         } else if is_generation {
@@ -121,7 +135,8 @@ impl Tailer {
     }
 
     fn bequeath(&mut self, number: Number, path: &Path, id: FileId, handle: Box<dyn Followed>) {
-        self.table.edit(number, |record| (record.id, record.is_overwritten) = (id, false));
+        self.table
+            .edit(number, |record| (record.id, record.is_overwritten, record.is_spent) = (id, false, false));
         self.table.attach(number, handle);
         let file = &mut self.table[number];
         (file.gone, file.present_end, file.searched_to) = (None, None, 0);
@@ -143,6 +158,10 @@ impl Tailer {
     /// Remembers that an open file is not to be shipped. An empty one cannot be told again, and waits.
     pub(super) fn ignore(&mut self, number: Number) -> io::Result<()> {
         let handle = self.table.close(number).expect("it was opened");
+        if self.table[number].is_archive() {
+            self.table.settle(number, |record| (record.is_ignored, record.is_spent) = (true, true));
+            return Ok(());
+        }
         let mark = Mark::at(&*handle, handle.stat()?.len)?;
         if !mark.is_fresh() {
             self.table.settle(number, |record| (record.mark, record.is_ignored) = (mark, true));

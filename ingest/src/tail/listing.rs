@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use flumen_host::disk::{Disk, Kind};
 
-use super::file::{FileId, Stamp};
 use super::names::{Groups, Name};
+use crate::file::identity::{FileId, Stamp};
 
 /// A regular file, or a link to one.
 pub(super) struct Listed {

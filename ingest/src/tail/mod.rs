@@ -2,23 +2,22 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | [`mark`], [`chunk`] | A position with its proof, and a read that cannot straddle a truncation |
+//! | [`group`] | Which folders and names are tailed |
 //! | [`listing`], [`scan`], [`watch`] | What is in the folders, and what has changed |
 //! | [`lineage`], [`kin`], [`names`] | Whether a file is new, a copy, or a generation that was missed |
-//! | [`reading`], [`headers`], [`parting`] | Fair turns and unfinished lines; and letting go of files |
+//! | [`reading`], [`parting`] | Fair turns and unfinished lines; and letting go of files |
 //! | [`table`], [`file`] | The tracked files, and their records in the log |
 //! | [`rewind`] | Where a file goes on that has lost its end in a power cut |
 //! | [`lag`] | How far it has got, seen from outside |
-//! | [`start`] | Where files begin that the log has no position for |
+//! | [`start`], [`begin`] | Where files begin that the log has no position for |
 
-mod chunk;
+mod begin;
 mod file;
-mod headers;
+mod group;
 mod kin;
 mod lag;
 mod lineage;
 mod listing;
-mod mark;
 mod names;
 mod parting;
 mod reading;
@@ -41,17 +40,20 @@ use flumen_host::Instant;
 use flumen_host::disk::Disk;
 use flumen_wal::Bell;
 
-use crate::lines::MaxLine;
+use crate::file::chunk::ChunkReader;
+use crate::file::layout::Layout;
 use crate::outlet::FULL_LOG_POLL;
 use crate::{Outlet, Until};
-use chunk::ChunkReader;
-pub(crate) use headers::Headers;
+pub(crate) use begin::Begin;
+pub(crate) use group::Group;
 pub use lag::{Behind, FileLag, file_lags};
-pub(crate) use names::Group;
 use names::{Groups, Style};
 pub(crate) use start::{Import, Start};
 use table::{Number, Table};
 use watch::Watch;
+
+/// More open files than this would gain nothing: the others are opened when they change.
+const MAX_OPEN_FILES: usize = 1024;
 
 /// The folders are listed this often, file events or not: the less often, the longer that takes.
 const MIN_POLL: Duration = Duration::from_millis(500);
@@ -67,10 +69,19 @@ pub(crate) struct Options {
     pub groups: Vec<Group>,
     /// Files that the agent writes, and must not tail.
     pub own_files: Vec<PathBuf>,
-    pub headers: Headers,
-    pub max_line: MaxLine,
-    pub idle_timeout: Duration,
+    pub reading: Reading,
     pub max_open_files: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Reading {
+    pub layout: Layout,
+    /// The name of a header for the path under which a file first matched.
+    pub file_header: Option<String>,
+    /// An event of several lines is over once its file has not changed for this long.
+    pub event_timeout: Duration,
+    /// And the file is closed after this long.
+    pub idle_timeout: Duration,
 }
 
 /// A file's position, as Flume would keep it.
@@ -82,9 +93,7 @@ pub(crate) struct Progress<'a> {
 
 pub(crate) struct Tailer {
     groups: Groups,
-    headers: Headers,
-    max_line: MaxLine,
-    idle_timeout: Duration,
+    reading: Reading,
     table: Table,
     reader: ChunkReader,
     /// Where the round of reading goes on.
@@ -192,7 +201,7 @@ impl Tailer {
                 Printable(format_args!("the last line of {path}{others} is held until a line feed ends it"))
             );
         }
-        let is_missed = |file: &file::Tracked| file.is_unreadable && file.is_shipped();
+        let is_missed = |file: &file::Tracked| file.is_unreadable && file.may_be_shipped();
         let files = self.table.iter().filter(|(_, file)| is_missed(file)).map(|(_, file)| file.record.path());
         let folders = self
             .absent_folders
@@ -211,7 +220,8 @@ impl Tailer {
         let present = self.table.iter().map(|(_, file)| file).filter(|file| file.gone.is_none());
         present.filter(|file| self.groups.find(file.record.path()).is_some()).map(|file| Progress {
             inode: file.record.id.inode,
-            position: file.read_from().position,
+            // Flume would ship an archive's own bytes.
+            position: if file.is_archive() { file.stamp.len } else { file.read_from().position },
             path: file.record.path(),
         })
     }

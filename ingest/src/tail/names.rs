@@ -2,29 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::pattern::Pattern;
+use flumen_host::disk::Disk;
 
-/// The files of one folder whose names match a pattern.
-#[derive(Debug, Clone)]
-pub(crate) struct Group {
-    pub folder: PathBuf,
-    pub pattern: Pattern,
-    /// The folder and the pattern, as text.
-    pub id: String,
-    pub headers: Vec<(String, String)>,
-}
-
-impl Group {
-    /// The pattern, as text.
-    pub(crate) fn regex(&self) -> &str {
-        self.id.rsplit('/').next().unwrap_or(&self.id)
-    }
-
-    pub(crate) fn matches(&self, path: &Path) -> bool {
-        path.parent() == Some(&self.folder)
-            && path.file_name().is_some_and(|name| self.pattern.matches(&name.to_string_lossy()))
-    }
-}
+use super::Group;
+use crate::file::gzip;
 
 /// Where rotation puts its number or date.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,7 +27,7 @@ pub(super) enum Name {
 
 pub(super) struct Groups {
     pub list: Vec<Group>,
-    /// The agent's own files, which no pattern matches.
+    /// The agent's own files and folders, which no pattern matches.
     pub own_files: Vec<PathBuf>,
 }
 
@@ -54,7 +35,12 @@ impl Groups {
     /// The first group that matches.
     pub(super) fn find(&self, path: &Path) -> Option<usize> {
         let found = self.list.iter().position(|group| group.matches(path));
-        found.filter(|_| !self.own_files.iter().any(|own| own == path))
+        found.filter(|_| !self.own_files.iter().any(|own| path.starts_with(own)))
+    }
+
+    /// The folders that the groups' files can be in now.
+    pub(super) fn folders(&self, disk: &dyn Disk) -> Vec<PathBuf> {
+        self.list.iter().flat_map(|group| group.folders(disk)).collect()
     }
 
     pub(super) fn classify(&self, path: &Path) -> Name {
@@ -72,12 +58,15 @@ pub(super) fn originals_of(path: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 fn unrotated(path: &Path) -> impl Iterator<Item = (PathBuf, Style)> {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let is_archive = gzip::is_named(path);
+    let name = if is_archive { path.file_stem() } else { path.file_name() };
+    let name = name.and_then(|name| name.to_str()).unwrap_or_default();
     let suffixed = without_number(name).map(|name| (name.to_owned(), Style::Suffix));
     let infixed = name.rsplit_once('.').into_iter().flat_map(|(stem, extension)| {
         without_number(stem).map(move |stem| (format!("{stem}.{extension}"), Style::Infix))
     });
-    suffixed.chain(infixed).map(|(name, style)| (path.with_file_name(name), style))
+    let unpacked = is_archive.then(|| (name.to_owned(), Style::Suffix));
+    suffixed.chain(infixed).chain(unpacked).map(|(name, style)| (path.with_file_name(name), style))
 }
 
 /// `text` without a final separator and number or date, for each place where that could begin.
@@ -97,21 +86,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbered_and_dated_names_are_rotations_and_archives_are_not() {
-        let pattern = Pattern::whole(r"app\.log").unwrap();
-        let group = Group { folder: "/logs".into(), pattern, id: String::new(), headers: Vec::new() };
+    fn numbered_and_dated_names_are_rotations_packed_or_not() {
+        let group = Group::new("/logs".into(), r"app\.log").unwrap();
         let groups = Groups { list: vec![group], own_files: Vec::new() };
         let classify = |name: &str| groups.classify(&Path::new("/logs").join(name));
         let rotation = |style| Name::RotationOf("/logs/app.log".into(), style);
 
         assert_eq!(classify("app.log"), Name::Matched);
-        for name in ["app.log.1", "app.log-20270102", "app.log.2027-01-02_10"] {
+        for name in ["app.log.1", "app.log.1.gz", "app.log.gz", "app.log-20270102", "app.log.2027-01-02_10"] {
             assert_eq!(classify(name), rotation(Style::Suffix), "{name}");
         }
-        for name in ["app.1.log", "app-2027-01-02T10-00-00.000.log"] {
+        for name in ["app.1.log", "app.1.log.gz", "app-2027-01-02T10-00-00.000.log"] {
             assert_eq!(classify(name), rotation(Style::Infix), "{name}");
         }
-        for name in ["app.log.1.gz", "app.log.bak", "app2.log", "app.log1", "other.log.1", ".1", "日本.1"] {
+        for name in ["app.log.1.xz", "app.log.bak", "app2.log", "app.log1", "other.log.1", ".1", "日本.1"] {
             assert_eq!(classify(name), Name::Other, "{name}");
         }
     }

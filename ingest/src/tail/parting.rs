@@ -9,6 +9,7 @@ use super::Tailer;
 use super::file::Tracked;
 use super::scan::LINGER;
 use super::table::Number;
+use crate::file::layout::Text;
 use crate::{Outlet, Until};
 
 /// How much of the agent's time to stop may go to files that have been deleted.
@@ -39,7 +40,8 @@ impl Tailer {
         let is_settled =
             |number| !self.table.dirty.contains(&number) && !self.table.waiting.contains(&number);
         // Until the newcomers have been judged, any of them may be an heir.
-        let may_have_heirs = self.table.dirty.iter().any(|number| {
+        let archives = self.table.waiting.iter().filter(|number| self.table[**number].is_archive());
+        let may_have_heirs = self.table.dirty.iter().chain(archives).any(|number| {
             self.table[*number].resembles_since.is_none() && self.table[*number].record.mark.is_fresh()
         });
         let (mut idle, mut expired) = (Vec::new(), Vec::new());
@@ -48,7 +50,7 @@ impl Tailer {
                 Some(linger) if file.changed_at.elapsed() >= linger || is_last && linger == LINGER => {
                     expired.push(number)
                 }
-                None if file.handle.is_some() && file.changed_at.elapsed() >= self.idle_timeout => {
+                None if file.handle.is_some() && file.changed_at.elapsed() >= self.reading.idle_timeout => {
                     idle.push(number)
                 }
                 _ => {}
@@ -72,23 +74,30 @@ impl Tailer {
         let Some(group) = file.group.filter(|_| file.is_shipped()) else {
             return Ok(());
         };
-        let (position, held) = (file.record.mark.position, std::mem::take(&mut file.unfinished));
+        let (position, held) = (file.record.mark.next(), std::mem::take(&mut file.unfinished));
         report_unread(&file);
         if held.is_empty() {
             return Ok(());
         }
-        let batch = self.headers.batch(&held, position, &file, &self.groups.list[group].headers);
-        file.record.mark.position += held.len() as u64;
+        let mut batch =
+            Text { layout: &self.reading.layout, transcoding: file.transcoding }.batch(&held, position);
+        self.reading.label(&mut batch, &file.record, &self.groups.list[group]);
+        file.record.mark.position = position + held.len() as u64;
         outlet.send_to(&batch, &key, &file.record)
     }
 }
 
 /// Says what is known to be lost with a file that is gone, or may be.
 fn report_unread(file: &Tracked) {
+    if file.record.is_spent {
+        return;
+    }
     let (path, position) = (Printable(file.record.path().display()), file.read_from().position);
     let unread = file.stamp.len.saturating_sub(position.max(file.searched_to));
     // One with nothing taken may have been waiting as a copy.
-    if unread > 0 && !file.record.is_overwritten && file.resembles_since.is_none() {
+    if file.is_archive() {
+        tracing::warn!("{path} is gone, and was not read to its end");
+    } else if unread > 0 && !file.record.is_overwritten && file.resembles_since.is_none() {
         tracing::error!("{path} is gone, and its last {unread} bytes could not be read");
     } else if file.present_end.is_none()
         && !file.record.is_overwritten

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use flumen_component::Printable;
 use flumen_host::Instant;
+use flumen_wal::Batch;
 
-use super::Tailer;
-use super::chunk::{Bounds, Chunk};
 use super::file::Record;
 use super::lineage::Verdict;
 use super::scan::LINGER;
 use super::table::Number;
-use crate::lines::SPLIT_HEADER;
+use super::{Group, Reading, Tailer};
+use crate::file::Fault;
+use crate::file::chunk::{Bounds, Chunk};
 use crate::{Outlet, Until};
 
 /// The files that have changed share this much time, and then the folders get a look.
@@ -22,14 +23,8 @@ const ROUND: Duration = Duration::from_millis(50);
 /// A rotated file's unfinished line counts once the file has been idle this long.
 const LAST_LINE_PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    /// Concerns one file.
-    #[error(transparent)]
-    File(#[from] io::Error),
-    #[error(transparent)]
-    Log(#[from] flumen_wal::Error),
-}
+/// An archive is not unpacked before it has been unchanged this long, since it is most likely still being packed.
+const PACKING_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Tailer {
     /// Gives the changed files a turn each, as far as one round's time goes.
@@ -78,6 +73,14 @@ impl Tailer {
             return Ok(());
         }
         let is_set_aside = file.group.is_none() || file.record.is_ignored;
+        if file.is_archive() && (is_set_aside || file.record.is_spent) {
+            self.table.close(number);
+            return Ok(());
+        }
+        if file.is_archive() && file.record.mark.is_fresh() && file.changed_at.elapsed() < PACKING_PATIENCE {
+            self.table.waiting.insert(number);
+            return Ok(());
+        }
         self.table.open(number)?;
         if is_set_aside {
             self.confirm(number)?;
@@ -100,6 +103,7 @@ impl Tailer {
         while self.take_chunk(number, outlet)? {
             let file = &self.table[number];
             if until == Until::PresentEnd
+                && !file.is_archive()
                 && file.present_end.is_some_and(|end| file.read_from().position > end)
             {
                 break;
@@ -117,26 +121,30 @@ impl Tailer {
     fn take_chunk(&mut self, number: Number, outlet: &mut Outlet) -> Result<bool, Fault> {
         let (key, boot) = (self.table.key(number), self.table.disk.boot_id());
         let file = &mut self.table[number];
+        let (Reading { layout, event_timeout, .. }, idle_time) = (&self.reading, file.changed_at.elapsed());
+        let may_be_final = file.is_rotated() && idle_time >= LAST_LINE_PATIENCE;
+        let may_be_idle = layout.multiline.is_some() && idle_time >= *event_timeout;
+        let is_unchanged = (may_be_final || may_be_idle) && file.searched_to == file.opened().stat()?.len;
         let bounds = Bounds {
-            max_line: self.max_line,
             stop_at: outlet.next_stop(&key, file.read_from().position),
             proof: file.behind.map(|_| file.record.mark),
-            is_final: file.is_rotated()
-                && file.changed_at.elapsed() >= LAST_LINE_PATIENCE
-                && file.searched_to == file.opened().stat()?.len,
+            is_final: file.is_archive() || may_be_final && is_unchanged,
+            is_idle: may_be_idle && is_unchanged,
             searched_to: file.searched_to,
         };
-        match self.reader.read(file.opened(), file.read_from(), bounds)? {
-            Chunk::Lines { text, mark, modified_ns, is_split } => {
-                let group = &self.groups.list[file.group.expect("it is shipped")];
-                let mut batch =
-                    self.headers.batch(text, mark.position - text.len() as u64, file, &group.headers);
+        let text = layout.of_file(file.opened())?;
+        match self.reader.read(file.opened(), text, file.read_from(), bounds)? {
+            Chunk::Lines { mut batch, mark, modified_ns, is_split } => {
+                self.reading.label(
+                    &mut batch,
+                    &file.record,
+                    &self.groups.list[file.group.expect("it is shipped")],
+                );
                 if is_split {
-                    batch.share_header(SPLIT_HEADER, "true");
                     self.split_parts += 1;
                     if self.split_parts.is_power_of_two() {
                         let (path, limit, count) =
-                            (file.record.path().display(), self.max_line.0, self.split_parts);
+                            (file.record.path().display(), layout.max_line.0, self.split_parts);
                         tracing::warn!(
                             "{}",
                             Printable(format_args!(
@@ -156,13 +164,20 @@ impl Tailer {
                 self.has_advanced = true;
                 Ok(true)
             }
+            Chunk::Nothing { .. } if file.is_archive() => {
+                self.table.edit(number, |record| (record.is_spent, record.boot) = (true, boot));
+                self.table.close(number);
+                Ok(false)
+            }
             Chunk::Nothing { end, unfinished } => {
                 // On the first look, the file's own times say how long it has been idle.
                 if std::mem::replace(&mut file.searched_to, end) != end && end != file.stamp.len {
                     file.changed_at = Instant::now();
                 }
-                file.unfinished = unfinished.to_vec();
-                if file.is_rotated() && end > file.record.mark.position && !bounds.is_final {
+                (file.unfinished, file.transcoding) = (unfinished.to_vec(), text.transcoding);
+                let may_become_whole =
+                    file.is_rotated() && !bounds.is_final || layout.multiline.is_some() && !bounds.is_idle;
+                if may_become_whole && end > file.record.mark.position {
                     self.table.waiting.insert(number);
                 }
                 // It has come through the restart whole, so what happens to it now is no power cut's doing.
@@ -214,7 +229,8 @@ impl Tailer {
                     self.table.close(number);
                 }
                 let file = &mut self.table[number];
-                if !std::mem::replace(&mut file.is_unreadable, true) && file.is_shipped() {
+                file.is_malformed = error.kind() == ErrorKind::InvalidData;
+                if !std::mem::replace(&mut file.is_unreadable, true) && file.may_be_shipped() {
                     let path = file.record.path().display();
                     tracing::warn!(
                         "{}",
@@ -222,6 +238,19 @@ impl Tailer {
                     );
                 }
             }
+        }
+    }
+}
+
+impl Reading {
+    /// Gives the events of a file its headers, and those of its group.
+    pub(super) fn label(&self, batch: &mut Batch<'_>, record: &Record, group: &Group) {
+        for (name, value) in group.headers.iter().filter(|(name, _)| Some(name) != self.file_header.as_ref())
+        {
+            batch.share_header(name, value);
+        }
+        if let Some(name) = &self.file_header {
+            batch.share_header(name, &record.origin.to_string_lossy());
         }
     }
 }

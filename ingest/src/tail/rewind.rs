@@ -14,10 +14,10 @@ use flumen_wal::Events;
 use super::Tailer;
 use super::file::Record;
 use super::lineage::Verdict;
-use super::mark::{Mark, WINDOW_BYTES};
 use super::names::originals_of;
-use super::reading::Fault;
 use super::table::Number;
+use crate::file::Fault;
+use crate::file::mark::{Mark, WINDOW_BYTES};
 use crate::{Outlet, lines};
 
 /// Linux writes a page back within about 30 seconds. A file that lacks older lines was truncated.
@@ -45,7 +45,7 @@ impl Tailer {
         for other in namesakes.filter(|other| self.table[*other].record.boot != boot).collect::<Vec<_>>() {
             let (stranger, file) = (&self.table[number], &self.table[other]);
             let (id, known, mark) = (stranger.record.id, file.record.id, file.record.mark);
-            let is_same_file = (id.inode, id.born) == (known.inode, known.born);
+            let is_same_file = id.lasting() == known.lasting();
             let may_be_copy = stranger.record.path != file.record.path
                 && (file.record.is_overwritten || file.gone.is_none());
             if !(file.is_shipped()

@@ -9,12 +9,14 @@ use flumen_component::Printable;
 use flumen_host::Instant;
 use flumen_host::disk::Disk;
 
-use super::Tailer;
-use super::file::{Candidate, FileId, Record, Stamp, Tracked};
+use super::file::{Candidate, Record, Tracked};
 use super::listing::{Listed, Listing};
-use super::mark::Mark;
 use super::names::{Name, Style};
 use super::table::Number;
+use super::{Group, Tailer};
+use crate::file::gzip;
+use crate::file::identity::{FileId, Stamp};
+use crate::file::mark::Mark;
 
 /// A file that is gone is remembered this long after its last change: a copy may turn up, its
 /// writer may go on, or a listing may have missed it in the middle of a rename.
@@ -61,7 +63,7 @@ impl Tailer {
         for listed in strangers {
             if listed.name != Name::Other {
                 self.add(listed);
-            } else if has_lost_files {
+            } else if has_lost_files && !gzip::is_named(&listed.path) {
                 self.consider_as_heir(listed);
             }
         }
@@ -73,8 +75,11 @@ impl Tailer {
 
     fn list(&self, is_thorough: bool) -> Listing {
         // A file that was moved to another folder makes that one worth a look too.
-        let configured = self.groups.list.iter().map(|group| group.folder.as_path());
-        let folders = configured.chain(self.table.iter().filter_map(|(_, file)| file.record.path().parent()));
+        let configured = self.groups.folders(&*self.table.disk);
+        let folders = configured
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(self.table.iter().filter_map(|(_, file)| file.record.path().parent()));
         Listing::take(&*self.table.disk, folders, &self.groups, |path| {
             is_thorough || self.table.at_path(path).is_some()
         })
@@ -115,7 +120,8 @@ impl Tailer {
             return;
         }
 
-        if file.observe(listed.stamp) | file.gone.take().is_some() | file.is_unreadable | has_moved {
+        let is_worth_a_try = file.is_unreadable && !file.is_malformed;
+        if file.observe(listed.stamp) | file.gone.take().is_some() | is_worth_a_try | has_moved {
             self.table.dirty.insert(number);
         }
         if has_moved {
@@ -190,6 +196,7 @@ impl Tailer {
             id: listed.id,
             is_overwritten: false,
             is_ignored: false,
+            is_spent: false,
             mark: Mark::default(),
             modified_ns: listed.stamp.modified_ns,
             begun_ns: listed.stamp.modified_ns,
@@ -202,7 +209,7 @@ impl Tailer {
             self.note_rotation(number);
         }
         // An open file cannot get away, even if the log has no room for it yet. Reading reports errors.
-        if self.table.has_free_handle() {
+        if self.table.has_free_handle() && !self.table[number].is_archive() {
             let _ = self.table.open(number);
         }
     }
@@ -236,24 +243,26 @@ impl Tailer {
     }
 
     fn report_folders(&mut self, listing: &Listing) {
-        for group in &self.groups.list {
-            match &listing.folders[&group.folder] {
-                Ok(_) => drop(self.absent_folders.remove(&group.folder)),
-                Err(error) if self.absent_folders.insert(group.folder.clone(), error.kind()).is_none() => {
-                    let verdict = if error.kind() == ErrorKind::NotFound {
-                        "is waited for"
-                    } else {
-                        "will be tried again"
-                    };
+        let before = std::mem::take(&mut self.absent_folders);
+        for (folder, error) in
+            listing.folders.iter().filter_map(|(folder, listed)| Some((folder, listed.as_ref().err()?)))
+        {
+            // One that a wildcard has matched may go.
+            let is_absent = error.kind() == ErrorKind::NotFound;
+            let is_needed =
+                |group: &Group| *folder == group.folder || !is_absent && folder.starts_with(&group.folder);
+            if self.groups.list.iter().any(is_needed) {
+                self.absent_folders.insert(folder.clone(), error.kind());
+                if !before.contains_key(folder) {
+                    let verdict = if is_absent { "is waited for" } else { "will be tried again" };
                     tracing::warn!(
                         "{}",
                         Printable(format_args!(
                             "{} cannot be listed, and {verdict}: {error}",
-                            group.folder.display()
+                            folder.display()
                         ))
                     );
                 }
-                Err(_) => {}
             }
         }
     }

@@ -1,19 +1,22 @@
 //! The tailer's start: it resumes from the log, and decides where other files begin.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use flumen_component::Printable;
 use flumen_host::disk::Followed;
 use serde::{Deserialize, Serialize};
 
-use super::chunk::ChunkReader;
 use super::lag::Scope;
-use super::mark::Mark;
 use super::names::Groups;
 use super::table::{Number, Table};
-use super::{Options, Tailer};
+use super::{Begin, MAX_OPEN_FILES, Options, Tailer};
+use crate::file::chunk::ChunkReader;
+use crate::file::layout::Text;
+use crate::file::mark::Mark;
 use crate::{Outlet, Position};
 
 /// What is known from outside the log.
@@ -22,8 +25,10 @@ pub(crate) struct Start {
     /// A hash of the imports, if another program wrote them. Then they also count for groups that the
     /// log has tailed before, but only once: later they may describe content that is gone.
     pub foreign_digest: Option<u64>,
-    /// Whether the files that a new group has at its start are taken from their ends.
-    pub skips_to_end: bool,
+    /// Where the files that a new group has at its start are begun.
+    pub begin: Begin,
+    /// Whether that is only for the one that was modified last, and the others are begun at their ends.
+    pub is_for_newest: bool,
 }
 
 /// A position that counts if both inode and path match, and it is ahead of ours.
@@ -53,15 +58,14 @@ pub(super) fn key_prefix(source: &str) -> String {
 
 impl Tailer {
     pub(crate) fn start(options: Options, start: &Start, outlet: &mut Outlet) -> flumen_wal::Result<Self> {
-        let Options { disk, groups, own_files, headers, max_line, idle_timeout, max_open_files } = options;
+        let Options { disk, groups, mut own_files, reading, max_open_files } = options;
+        own_files.extend(outlet.logs().iter().map(|log| log.dir().to_owned()));
         let (groups, prefix) = (Groups { list: groups, own_files }, key_prefix(outlet.source_name()));
-        let mut table = Table::new(disk, format!("{prefix}file/"), max_open_files);
+        let mut table = Table::new(disk, format!("{prefix}file/"), max_open_files.min(MAX_OPEN_FILES));
         table.resume(outlet, |record| groups.find(record.origin()).or_else(|| groups.find(record.path())))?;
         let mut tailer = Self {
             groups,
-            headers,
-            max_line,
-            idle_timeout,
+            reading,
             table,
             reader: ChunkReader::default(),
             read_last: Bound::Unbounded,
@@ -81,7 +85,7 @@ impl Tailer {
             .map(|stored| (stored.key, stored.furthest))
             .collect();
         let keys: Vec<_> =
-            tailer.groups.list.iter().map(|group| format!("{prefix}group/{}", group.id)).collect();
+            tailer.groups.list.iter().map(|group| format!("{prefix}group/{}", group.id())).collect();
         let before: Vec<_> = keys.iter().map(|key| tailed.get(key)).collect();
         tailer.begin(start, &before);
 
@@ -130,8 +134,10 @@ impl Tailer {
         let imports: Vec<_> = start.imports.iter().filter(counts).collect();
         // Our position means nothing if the other program has seen the file truncated since.
         for import in &imports {
-            if let Some(number) =
-                self.table.at_path(&import.path).filter(|number| self.table[*number].gone.is_none())
+            if let Some(number) = self
+                .table
+                .at_path(&import.path)
+                .filter(|number| self.table[*number].gone.is_none() && !self.table[*number].is_archive())
             {
                 self.try_open(number, Self::confirm);
             }
@@ -150,29 +156,54 @@ impl Tailer {
             {
                 imported.insert(number);
                 if import.position > file.record.mark.position {
-                    self.skip(number, |_| Ok(import.position));
+                    self.skip(number, |_, _| Ok(import.position));
                 }
             }
         }
 
         let newcomers =
             self.table.iter().filter(|(number, _)| !stored.contains(number) && !imported.contains(number));
-        for (number, group) in
-            newcomers.filter_map(|(number, file)| Some((number, file.group?))).collect::<Vec<_>>()
-        {
-            match (is_new(self, group, self.table[number].record.origin()), self.table[number].candidate) {
+        let mut newcomers: Vec<_> =
+            newcomers.filter_map(|(number, file)| Some((number, file.group?))).collect();
+        newcomers.sort_by_key(|(number, _)| Reverse((self.table[*number].stamp.modified_ns, *number)));
+        // A group that Flume has tailed has its newest file already.
+        let mut has_newest: HashSet<_> =
+            imported.iter().filter_map(|number| self.table[*number].group).collect();
+        for (number, group) in newcomers {
+            let file = &self.table[number];
+            match (is_new(self, group, file.record.origin()), file.candidate) {
                 (false, _) => self.note_rotation(number),
                 (true, Some(_)) => self.try_open(number, Self::ignore),
-                (true, None) if start.skips_to_end => self.skip(number, end_of_last_line),
-                (true, None) => {}
+                (true, None) if start.is_for_newest && (file.is_archive() || !has_newest.insert(group)) => {
+                    self.begin_at(number, Begin::END);
+                }
+                (true, None) => self.begin_at(number, start.begin),
             }
         }
     }
 
-    fn skip(&mut self, number: Number, position: impl FnOnce(&dyn Followed) -> io::Result<u64>) {
+    fn begin_at(&mut self, number: Number, begin: Begin) {
+        let file = &self.table[number];
+        match begin {
+            Begin::START => {}
+            Begin::Byte(byte) if byte > file.stamp.len => {
+                let (path, len) = (Printable(file.record.path().display()), file.stamp.len);
+                tracing::warn!(
+                    "{path} has only {len} bytes, so it is not the file of offset {byte}, and is read from its start"
+                );
+            }
+            _ => self.skip(number, |file, text| begin.position(file, text)),
+        }
+    }
+
+    /// An archive is skipped whole.
+    fn skip(&mut self, number: Number, position: impl FnOnce(&dyn Followed, Text<'_>) -> io::Result<u64>) {
+        if self.table[number].is_archive() {
+            return self.table.edit(number, |record| record.is_spent = true);
+        }
         self.try_open(number, |tailer, number| {
             let handle = tailer.table[number].opened();
-            let mark = Mark::at(handle, position(handle)?)?;
+            let mark = Mark::at(handle, position(handle, tailer.reading.layout.of_file(handle)?)?)?;
             tailer.table.edit(number, |record| record.mark = mark);
             tailer.table[number].behind = None;
             Ok(())
@@ -184,16 +215,4 @@ impl Tailer {
             self.note_error(number, &error);
         }
     }
-}
-
-/// So that a line that is being written arrives whole.
-fn end_of_last_line(file: &dyn Followed) -> io::Result<u64> {
-    let mut last = vec![0; 64 << 10];
-    let start = file.stat()?.len.saturating_sub(last.len() as u64);
-    let read = file.read_at(&mut last, start)?;
-    Ok(match memchr::memrchr(b'\n', &last[..read]) {
-        Some(line_feed) => start + line_feed as u64 + 1,
-        None if start == 0 => 0,
-        None => start + read as u64,
-    })
 }

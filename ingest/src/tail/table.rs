@@ -9,7 +9,9 @@ use std::sync::Arc;
 use flumen_host::disk::{Disk, Followed};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::file::{FileId, Record, Tracked};
+use super::file::{Record, Tracked};
+use crate::file::gzip::{self, Gzip};
+use crate::file::identity::FileId;
 use crate::{Outlet, Stored};
 
 /// Names a tracked file for as long as it is tracked. Older files have lower numbers.
@@ -210,7 +212,10 @@ impl Table {
     /// Opens a file that was listed. `NotFound` means that another, or none, has its path now.
     pub(super) fn open_as(&self, path: &Path, id: FileId) -> io::Result<Box<dyn Followed>> {
         let file = self.disk.follow(path)?;
-        if FileId::of(&file.stat()?) == id { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
+        if FileId::of(&file.stat()?) != id {
+            return Err(ErrorKind::NotFound.into());
+        }
+        Ok(if gzip::is_named(path) { Gzip::over(file) } else { file })
     }
 
     pub(super) fn attach(&mut self, number: Number, handle: Box<dyn Followed>) {

@@ -10,7 +10,7 @@ use flumen_wal::Bell;
 use notify::event::ModifyKind;
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use super::file::FileId;
+use crate::file::identity::FileId;
 
 /// Beyond this many changed files, listing the folders is cheaper than remembering them.
 const MAX_HINTS: usize = 4096;

@@ -87,15 +87,11 @@ impl Source for Sender {
         "a simulated sender".into()
     }
 
-    fn listens(&self) -> bool {
+    fn is_endless(&self) -> bool {
         true
     }
 
-    fn start(&mut self, _: &mut Outlet) -> Result<()> {
-        Ok(())
-    }
-
-    fn run(&mut self, outlet: Outlet, _: Until) -> Result<()> {
+    fn run(&mut self, mut outlet: Outlet, _: Until) -> Result<()> {
         let (life, mut rng) = (&self.0, Rng::with_seed(flumen_host::random()));
         while !outlet.stop().is_raised() {
             thread::sleep(Duration::from_millis(pick(&mut rng, &[0, 3, 100, 600])));
@@ -110,7 +106,7 @@ impl Source for Sender {
                 write_line(&mut line, FILE_STREAMS, number);
                 batch.push_with_headers(
                     &line[..line.len() - 1],
-                    &[("bucket", pick(&mut rng, &["a", "b", "web"]))],
+                    [("bucket", pick(&mut rng, &["a", "b", "web"]))],
                 );
             }
             outlet.send(&batch)?.into_iter().try_for_each(|ack| ack.wait().map(drop))?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flumen_host::{Instant, random};
+use flumen_ingest::Routing;
 
 use super::actors::Sender;
 use super::life::Life;
@@ -32,7 +33,13 @@ impl Operator {
         let mut plan = self.life.scenario.plan(&self.life.tapped_disk())?;
         let channels = plan.channels.iter().map(|channel| channel.name.clone()).collect();
         let source = Box::new(Sender(Arc::clone(&self.life)));
-        plan.sources.push(PlannedSource { name: "sender".into(), keys: Vec::new(), source, channels });
+        plan.sources.push(PlannedSource {
+            routing: Routing::to_all(plan.channels.len()),
+            name: "sender".into(),
+            keys: Vec::new(),
+            source,
+            channels,
+        });
         let channels = plan.channels.iter_mut().flat_map(|channel| {
             channel.sinks.iter_mut().map(|sink| &mut sink.keys).chain([&mut channel.keys])
         });

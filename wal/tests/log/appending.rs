@@ -29,7 +29,7 @@ fn bodies_and_headers_come_back_as_they_went_in() {
     let dir = tempfile::tempdir().unwrap();
     let (log, mut batch) = (open(dir.path()), Batch::of_lines(b"line\n\nheld back"));
     batch.share_header("host", "web1");
-    batch.push_with_headers(b"two\nlines \xFF", &[("host", "web2"), ("", "")]);
+    batch.push_with_headers(b"two\nlines \xFF", [("host", "web2"), ("", "")]);
     batch.push(&[7; 20_000]);
     log.append(&batch, &[]).unwrap();
 

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flumen_component::{
-    Environment, Family, Ignored, Kind, MAX_PROBLEMS, Names, Section, Value, nearest, settings,
+    Environment, Family, Ignored, Kind, MAX_PROBLEMS, Names, Section, Value, join_keys, nearest, settings,
 };
 
+use crate::charset::Charset;
+use crate::file::layout::Layout;
+use crate::file::multiline::{Multiline, MultilineKeys};
+use crate::file::transcode::{OnError, Transcoding};
 use crate::lines::MaxLine;
-use crate::pattern::Pattern;
-use crate::tail::{Group, Headers, Options, Start, Tailer};
+use crate::tail::{Begin, Group, Options, Reading, Start, Tailer};
 use crate::{Outlet, Source, Until};
 use position_file::PositionFile;
-
-/// More open files than this would gain nothing: the others are opened when they change.
-const MAX_OPEN_FILES: usize = 1024;
 
 /// A century, which is as good as never and can still be added to an instant.
 const LONGEST_MS: u64 = 100 * 365 * 24 * 3600 * 1000;
@@ -26,7 +26,7 @@ settings! {
     struct Settings {
         /// The names of the file groups.
         group_names: Names = "filegroups",
-        /// A folder, a slash, and a Java regular expression that covers the whole file name.
+        /// A folder, a slash, and a Java regular expression that covers the whole file name. In the folder, `*` is any text and `**` any depth, which Flume lacks.
         paths: Family<Files> = "filegroups.<group>",
         /// A fixed header for the events of a group.
         headers: Family<String> = "headers.<group>.<header>",
@@ -42,17 +42,25 @@ settings! {
         has_byte_offset: bool = "byteOffsetHeader" or "false",
         /// Takes only new lines from the files that a group has when it is first tailed.
         skips_to_end: bool = "skipToEnd" or "false",
+        /// The same for all of them but the one that was modified last. Not in Flume.
+        takes_only_newest: bool = "newestOnly" or "false",
+        /// Begins that one at this byte, as another program has left it. Implies `newestOnly`. Not in Flume.
+        start_offset: Option<u64> = "startOffset",
+        /// The charset of the files, which is stored as UTF-8. With `utf-8`, any bytes pass unchanged. Not in Flume.
+        charset: Charset = "charset" or "utf-8",
         /// A file is closed after this many milliseconds without a change, and opened again when it has one.
         idle_timeout_ms: u64 = "idleTimeout" or "120000",
         /// A longer line is split. Each part but the last has the header `flumen.continued`. Not in Flume.
         max_line: MaxLine = "maxLineLength" or "16777216",
+        /// An event of several lines is over once its file has not changed for this many milliseconds.
+        event_timeout_ms: u64 = "multiline.timeout" or "2000",
     }
 }
 
 pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
     names: &["taildir", "org.apache.flume.source.taildir.TaildirSource"],
     about: "Follows the files that match, through rotation and restarts. Each line enters the log exactly once.",
-    keys: Settings::KEYS,
+    keys: join_keys![Settings::KEYS, MultilineKeys::KEYS],
     ignored: &[
         Ignored::batch_sizes(&["batchSize", "maxBatchCount"]),
         Ignored {
@@ -77,14 +85,26 @@ impl Value for Files {
         if regex.starts_with('*') {
             return Err(format!("the file name is a regular expression, not a glob; write .{regex}"));
         }
-        let folder: PathBuf = PathBuf::parse(&format!("{folder}/"))?.components().collect();
-        let id = folder.join(regex).display().to_string();
-        Ok(Self(Group { folder, pattern: Pattern::whole(regex)?, id, headers: Vec::new() }))
+        let fixed_len = folder.find('*').map_or(folder.len(), |star| folder[..star].rfind('/').unwrap_or(0));
+        let (fixed, below) = match text.split_at_checked(fixed_len) {
+            Some((fixed, below)) if below.starts_with('/') => (fixed, &below[1..]),
+            _ => (".", text),
+        };
+        Group::new(PathBuf::parse(&format!("{fixed}/"))?.components().collect(), below).map(Self)
     }
 }
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Source>> {
-    let settings = Settings::read(section)?;
+    let (settings, multiline) = Settings::read(section).zip(Multiline::read(section))?;
+    let begin = match (settings.start_offset, settings.skips_to_end) {
+        (Some(_), true) => return section.refuse("startOffset", "cannot be used with skipToEnd; remove one"),
+        (_, true) => Begin::END,
+        (offset, false) => offset.map_or(Begin::START, Begin::Byte),
+    };
+    if settings.start_offset.is_some() && settings.group_names.0.len() > 1 {
+        return section
+            .refuse("startOffset", "is the offset of one file, so give each group a source of its own");
+    }
     let groups = settings.groups(section)?;
     let default_path = || Some(environment.home.as_ref()?.join(".flume/taildir_position.json"));
     let Some(path) = settings.position_file.or_else(default_path) else {
@@ -102,18 +122,29 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         disk: environment.disk.clone(),
         groups,
         own_files: position_file.paths(),
-        headers: Headers {
-            file_key: settings.has_file_header.then_some(settings.file_header_key),
-            has_byte_offset: settings.has_byte_offset,
+        reading: Reading {
+            layout: Layout {
+                max_line: settings.max_line,
+                transcoding: Transcoding {
+                    from: settings.charset,
+                    to: Charset::Utf8,
+                    on_error: OnError::Keep,
+                }
+                .unless_idle(),
+                multiline,
+                has_byte_offset: settings.has_byte_offset,
+            },
+            file_header: settings.has_file_header.then_some(settings.file_header_key),
+            event_timeout: Duration::from_millis(settings.event_timeout_ms),
+            idle_timeout: Duration::from_millis(settings.idle_timeout_ms),
         },
-        max_line: settings.max_line,
-        idle_timeout: Duration::from_millis(settings.idle_timeout_ms),
-        max_open_files: environment.max_open_files.min(MAX_OPEN_FILES),
+        max_open_files: environment.max_open_files,
     };
     Some(Box::new(Taildir {
         position_file,
         write_interval: Duration::from_millis(settings.write_interval_ms.min(LONGEST_MS)),
-        skips_to_end: settings.skips_to_end,
+        begin,
+        is_for_newest: settings.takes_only_newest || settings.start_offset.is_some(),
         options,
         tailer: None,
     }))
@@ -140,7 +171,7 @@ impl Settings {
             let own = |(key, value): (&String, &String)| {
                 Some((key.strip_prefix(name)?.strip_prefix('.')?.to_owned(), value.clone()))
             };
-            groups.push(Group { headers: self.headers.0.iter().filter_map(own).collect(), ..group.clone() });
+            groups.push_mut(group.clone()).headers = self.headers.0.iter().filter_map(own).collect();
         }
 
         let paths = self.paths.0.keys().map(|name| (format!("filegroups.{name}"), name.as_str()));
@@ -167,17 +198,15 @@ impl Settings {
 }
 
 /// Why a group that is valid may match nothing that was meant.
-fn doubt_about(group @ Group { folder, id, .. }: &Group) -> Option<String> {
-    let regex = group.regex();
+fn doubt_about(group @ Group { folder, below, .. }: &Group) -> Option<String> {
+    let (id, regex) = (group.id(), below.rsplit('/').next().unwrap_or(below));
     let has_glob_star = regex
         .as_bytes()
         .windows(2)
         .any(|pair| pair[1] == b'*' && (pair[0].is_ascii_alphanumeric() || b"-_".contains(&pair[0])));
     if !folder.is_dir() {
-        let hint =
-            if folder.to_string_lossy().contains('*') { " (only the file name is a pattern)" } else { "" };
-        Some(format!("the folder {folder:?} is not there yet, and is waited for{hint}"))
-    } else if !regex.starts_with('.') && Path::new(id).is_dir() {
+        Some(format!("the folder {folder:?} is not there yet, and is waited for"))
+    } else if !regex.starts_with('.') && Path::new(&id).is_dir() {
         Some(format!("{id} is a folder; write {id}/.* for its files"))
     } else if regex.contains(" #") {
         Some("the # is part of the pattern; a comment needs a line of its own".into())
@@ -191,13 +220,14 @@ struct Taildir {
     options: Options,
     position_file: PositionFile,
     write_interval: Duration,
-    skips_to_end: bool,
+    begin: Begin,
+    is_for_newest: bool,
     tailer: Option<Tailer>,
 }
 
 impl Source for Taildir {
     fn origin(&self) -> String {
-        self.options.groups.iter().map(|group| group.id.as_str()).collect::<Vec<_>>().join(", ")
+        self.options.groups.iter().map(Group::id).collect::<Vec<_>>().join(", ")
     }
 
     fn would_read(&self, path: &Path) -> bool {
@@ -206,7 +236,7 @@ impl Source for Taildir {
 
     fn start(&mut self, outlet: &mut Outlet) -> Result<()> {
         let (imports, foreign_digest) = self.position_file.read(outlet)?;
-        let start = Start { imports, foreign_digest, skips_to_end: self.skips_to_end };
+        let start = Start { imports, foreign_digest, begin: self.begin, is_for_newest: self.is_for_newest };
         self.tailer = Some(Tailer::start(self.options.clone(), &start, outlet)?);
         Ok(())
     }

@@ -47,8 +47,7 @@ pub(super) struct PositionFile {
 
 impl PositionFile {
     pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf, groups: &[Group]) -> Self {
-        let marker =
-            Marker { logs: Vec::new(), filegroups: groups.iter().map(|group| group.id.clone()).collect() };
+        let marker = Marker { logs: Vec::new(), filegroups: groups.iter().map(Group::id).collect() };
         Self { disk, path, marker, is_marked: false, retry: Retry::default() }
     }
 

@@ -12,12 +12,12 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::lines::BYTE_ORDER_MARK;
 
 /// This much is hashed at the head of the file, and again before the position.
-pub(super) const WINDOW_BYTES: usize = 1024;
+pub(crate) const WINDOW_BYTES: usize = 1024;
 const MARKED_LINES: usize = 16;
 const MAX_LEAD_BYTES: usize = 256;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     /// Where the content begins, after any hole and byte order mark.
     pub start: u64,
     /// The byte after the last one taken, or 0 if none was.
@@ -33,12 +33,12 @@ pub(super) struct Mark {
 
 impl Mark {
     /// The mark of a file that nothing was taken from, and whose content begins at `start`.
-    pub(super) fn before(start: u64) -> Self {
+    pub(crate) fn before(start: u64) -> Self {
         Self { start, ..Self::default() }
     }
 
     /// The mark of `file` at `position`.
-    pub(super) fn at(file: &dyn Followed, position: u64) -> io::Result<Self> {
+    pub(crate) fn at(file: &dyn Followed, position: u64) -> io::Result<Self> {
         let head = Head::read(file)?;
         if position <= head.start {
             return Ok(Self::default());
@@ -49,30 +49,30 @@ impl Mark {
         Ok(mark)
     }
 
-    pub(super) fn is_fresh(&self) -> bool {
+    pub(crate) fn is_fresh(&self) -> bool {
         self.position == 0
     }
 
     /// Whether no more than the first line was taken, which many files have in common.
-    pub(super) fn is_one_line(&self) -> bool {
+    pub(crate) fn is_one_line(&self) -> bool {
         self.lead == self.head
     }
 
     /// Where the next byte is taken from.
-    pub(super) fn next(&self) -> u64 {
+    pub(crate) fn next(&self) -> u64 {
         self.position.max(self.start)
     }
 
-    pub(super) fn window_start(&self) -> u64 {
+    pub(crate) fn window_start(&self) -> u64 {
         self.next() - self.window_len() as u64
     }
 
-    pub(super) fn window_len(&self) -> usize {
+    pub(crate) fn window_len(&self) -> usize {
         (self.next() - self.start).min(WINDOW_BYTES as u64) as usize
     }
 
     /// The mark at the end of `bytes`, which are the file's from [`Self::window_start`] on.
-    pub(super) fn advanced(&self, bytes: &[u8]) -> Self {
+    pub(crate) fn advanced(&self, bytes: &[u8]) -> Self {
         let mut mark = Self { position: self.window_start() + bytes.len() as u64, ..*self };
         mark.tail = xxh3_64(&bytes[bytes.len() - mark.window_len()..]);
         if self.window_len() < WINDOW_BYTES {
@@ -87,19 +87,19 @@ impl Mark {
     }
 
     /// Whether `file` has the bytes that were taken, as far as the hashes can tell.
-    pub(super) fn holds_for(&self, file: &dyn Followed) -> io::Result<bool> {
+    pub(crate) fn holds_for(&self, file: &dyn Followed) -> io::Result<bool> {
         Ok(self.is_fresh()
             || self.hash_at(file, self.window_start())? == Some(self.tail)
                 && self.hash_at(file, self.start)? == Some(self.head))
     }
 
     /// Whether `file` begins with the same whole window.
-    pub(super) fn shares_full_head_with(&self, file: &dyn Followed) -> io::Result<bool> {
+    pub(crate) fn shares_full_head_with(&self, file: &dyn Followed) -> io::Result<bool> {
         Ok(self.window_len() == WINDOW_BYTES && self.hash_at(file, self.start)? == Some(self.head))
     }
 
     /// Whether a file that is shorter than the position begins as ours does, as far as can be told.
-    pub(super) fn begins_like(&self, head: &Head) -> bool {
+    pub(crate) fn begins_like(&self, head: &Head) -> bool {
         let has_same_lines = || line_hashes(&head.bytes).zip(self.lines).all(|(theirs, ours)| theirs == ours);
         self.start == head.start
             && self.lead == head.lead
@@ -116,7 +116,7 @@ impl Mark {
 }
 
 /// How a file begins.
-pub(super) struct Head {
+pub(crate) struct Head {
     pub start: u64,
     pub bytes: Vec<u8>,
     pub lead: u64,
@@ -125,7 +125,7 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub(super) fn read(file: &dyn Followed) -> io::Result<Self> {
+    pub(crate) fn read(file: &dyn Followed) -> io::Result<Self> {
         let start = content_start(file)?;
         let mut bytes = vec![0; WINDOW_BYTES];
         let read = file.read_at(&mut bytes, start)?;

@@ -1,4 +1,4 @@
-//! A source's way into its channels, and the keeper of its positions.
+//! A source's positions, as its channels store them.
 //!
 //! Every channel stores every position, in the same frame as the events before it. A crash can
 //! leave the channels at different positions. The source then resumes from the lowest, ends a batch
@@ -7,17 +7,14 @@
 //! A key is added or removed only while all channels agree on it. So a channel that lacks a key
 //! has missed no events.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use flumen_component::{SourceMeter, Stop};
-use flumen_wal::{Ack, Batch, Change, Error, Events, Log, LogId, Result};
+use flumen_wal::{Batch, Change, Error, Events, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::xxh3_64;
 
-/// How often a source looks whether a full log has room again.
-pub(crate) const FULL_LOG_POLL: Duration = Duration::from_millis(20);
+use super::Outlet;
 
 /// Keeps a frame of positions well below the log's limit.
 const MAX_UPDATES_PER_FRAME: usize = 4096;
@@ -26,6 +23,13 @@ const MAX_UPDATES_PER_FRAME: usize = 4096;
 pub trait Position: Clone + Serialize + DeserializeOwned {
     /// A number that grows with every event that is read.
     fn progress(&self) -> u64;
+}
+
+/// A count of events or bytes.
+impl Position for u64 {
+    fn progress(&self) -> u64 {
+        *self
+    }
 }
 
 /// A position as the channels have it.
@@ -38,66 +42,36 @@ pub struct Stored<P> {
     pub behind: Option<P>,
 }
 
-/// Writes a source's batches to all its channels.
-pub struct Outlet {
-    source_name: String,
-    logs: Vec<Arc<Log>>,
-    agent_logs: Vec<LogId>,
-    stop: Stop,
-    meter: Arc<SourceMeter>,
-    /// For the keys on which the channels disagree: each channel's progress.
-    uneven: HashMap<String, Vec<u64>>,
+/// Where a balancing selector's count of an input's events is stored, beside the input's position.
+fn turn_key(key: &str) -> String {
+    format!("turn/{key}")
 }
 
 impl Outlet {
-    /// An outlet into `logs`, which are some of the agent's.
-    pub fn new(source_name: String, logs: Vec<Arc<Log>>, agent_logs: Vec<LogId>, stop: Stop) -> Self {
-        Self { source_name, logs, agent_logs, stop, meter: Arc::default(), uneven: HashMap::new() }
-    }
-
-    /// What the source has done.
-    pub fn meter(&self) -> &Arc<SourceMeter> {
-        &self.meter
-    }
-
-    /// The name of the source.
-    pub fn source_name(&self) -> &str {
-        &self.source_name
-    }
-
-    /// Raised when the source should end.
-    pub fn stop(&self) -> &Stop {
-        &self.stop
-    }
-
-    pub(crate) fn logs(&self) -> &[Arc<Log>] {
-        &self.logs
-    }
-
-    pub(crate) fn is_agents_log(&self, id: LogId) -> bool {
-        self.agent_logs.contains(&id)
-    }
-
-    /// Whether every channel would take a batch now.
-    pub fn has_room(&self) -> bool {
-        self.logs.iter().all(|log| log.has_room())
-    }
-
-    /// Sends a batch that has no position. It is durable once all the acknowledgements say so.
-    pub fn send(&self, batch: &Batch<'_>) -> Result<Vec<Ack>> {
-        self.count(batch, || self.logs.iter().map(|log| self.submit(log, batch, &[])).collect())
-    }
-
-    /// Sends a batch with the position after it, without waiting for the sync.
+    /// Sends a batch with the position after it, without waiting for the sync. The key must be one that
+    /// was resumed or added, and the batch must not pass its [next stop](Self::next_stop).
     pub fn send_to(&mut self, batch: &Batch<'_>, key: &str, position: &impl Position) -> Result<()> {
-        let change = [Change::put(key, position)];
-        let lacks_it = |(channel, _): &(usize, _)| self.stored_progress(key, *channel) < position.progress();
-        let mut logs = self.logs.iter().enumerate().filter(lacks_it);
-        self.count(batch, || logs.try_for_each(|(_, log)| self.submit(log, batch, &change).map(drop)))?;
+        let (mut changes, mut turn) = (vec![Change::put(key, position)], 0);
+        if self.routing.routes.balances() {
+            // Inputs start at different channels, or many short ones would all fill the first.
+            turn = self.turns.get(key).copied().unwrap_or_else(|| xxh3_64(key.as_bytes()) >> 32);
+            self.turns.insert(key.to_owned(), turn + batch.len() as u64);
+            changes.push(Change::put(turn_key(key), &self.turns[key]));
+        }
+        let lacks_it = |outlet: &Self, channel| outlet.stored_progress(key, channel) < position.progress();
+        self.route(batch, turn, &changes, lacks_it)?;
         if self.next_stop(key, position.progress()).is_none() {
             self.uneven.remove(key);
         }
         Ok(())
+    }
+
+    /// Where to go on in the input of this key. One that is new is added, at `first`.
+    pub fn position<P: Position>(&mut self, key: &str, first: P) -> Result<P> {
+        match self.resume(key)?.into_iter().find(|stored| stored.key == key) {
+            Some(Stored { furthest, behind, .. }) => Ok(behind.unwrap_or(furthest)),
+            None => self.update(&[(key.to_owned(), Some(first.clone()))]).map(|()| first),
+        }
     }
 
     /// Adds, changes or, with `None`, removes positions, without events.
@@ -106,13 +80,17 @@ impl Outlet {
             return Ok(());
         }
         self.level()?;
+        let removed = updates.iter().filter(|(_, position)| position.is_none());
+        let turns: Vec<_> = removed
+            .filter_map(|(key, _)| self.turns.remove(key).map(|_| Change::Delete(turn_key(key))))
+            .collect();
         for (channel, log) in self.logs.iter().enumerate() {
             let changes = updates.iter().filter_map(|(key, position)| match position {
                 Some(position) if self.stored_progress(key, channel) > position.progress() => None,
                 Some(position) => Some(Change::put(key, position)),
                 None => Some(Change::Delete(key.clone())),
             });
-            for frame in changes.collect::<Vec<_>>().chunks(MAX_UPDATES_PER_FRAME) {
+            for frame in changes.chain(turns.clone()).collect::<Vec<_>>().chunks(MAX_UPDATES_PER_FRAME) {
                 drop(log.record(frame)?);
             }
         }
@@ -123,7 +101,7 @@ impl Outlet {
     pub fn resume<P: Position>(&mut self, prefix: &str) -> Result<Vec<Stored<P>>> {
         let mut by_key = BTreeMap::<String, Vec<Option<P>>>::new();
         for (channel, log) in self.logs.iter().enumerate() {
-            for (key, position) in log.state().under::<P>(prefix)? {
+            for (key, position) in log.inspect(|state| state.under::<P>(prefix))? {
                 by_key.entry(key).or_insert_with(|| vec![None; self.logs.len()])[channel] = Some(position);
             }
         }
@@ -137,6 +115,11 @@ impl Outlet {
             if known().count() < positions.len() {
                 missing.push((key.clone(), Some(lowest.clone())));
             }
+            let is_lowest =
+                |position: &Option<P>| position.as_ref().map(P::progress) == Some(lowest.progress());
+            let log = &self.logs[positions.iter().position(is_lowest).expect("it was found")];
+            self.turns
+                .extend(log.inspect(|state| state.get(&turn_key(key)))?.map(|turn| (key.clone(), turn)));
             let behind = (lowest.progress() < furthest.progress()).then(|| lowest.clone());
             if behind.is_some() {
                 let progress =
@@ -191,11 +174,6 @@ impl Outlet {
         self.uneven.get(key)?.iter().copied().filter(|stored| *stored > progress).min()
     }
 
-    /// Returns once all that was sent is durable.
-    pub fn flush(&self) -> Result<()> {
-        self.logs.iter().try_for_each(|log| log.flush())
-    }
-
     /// Brings all channels to the same durable point. One channel needs no waiting for that.
     fn level(&self) -> Result<()> {
         if self.logs.len() > 1 { self.flush() } else { Ok(()) }
@@ -203,25 +181,5 @@ impl Outlet {
 
     fn stored_progress(&self, key: &str, channel: usize) -> u64 {
         self.uneven.get(key).map_or(0, |progress| progress[channel])
-    }
-
-    fn count<T>(&self, batch: &Batch<'_>, send: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (meter, events) = (&self.meter, batch.len() as u64);
-        meter.received.add(events);
-        meter.received_batches.add(1);
-        let sent = send().inspect_err(|_| meter.write_failures.add(1))?;
-        meter.accepted.add(events);
-        meter.accepted_batches.add(1);
-        Ok(sent)
-    }
-
-    /// Sources ask for room first. If it went meanwhile, this waits: other channels have the batch.
-    fn submit(&self, log: &Log, batch: &Batch<'_>, changes: &[Change]) -> Result<Ack> {
-        loop {
-            match log.submit(batch, changes) {
-                Err(Error::Full) if !self.stop.is_raised() => flumen_host::thread::sleep(FULL_LOG_POLL),
-                submitted => return submitted,
-            }
-        }
     }
 }

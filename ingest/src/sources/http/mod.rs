@@ -1,0 +1,60 @@
+//! The `http` source.
+
+mod exchange;
+mod handler;
+mod json;
+mod unicode;
+
+use std::sync::Arc;
+
+use flumen_component::{Environment, Ignored, Kind, Section, join_keys, settings};
+
+use crate::Source;
+use crate::lines::MaxLine;
+use crate::socket::Connections;
+use crate::socket::address::{Host, Transport};
+use exchange::Rules;
+use handler::Handler;
+
+/// Of one event. Looking one up takes a pass over all.
+const MAX_HEADERS: usize = 1000;
+
+settings! {
+    struct Settings {
+        /// The port to listen on.
+        port: u16 = "port",
+        /// `json` takes an array of events. `blob` takes the request as one, with its query and type as headers. Flume's class names work.
+        handler: Handler = "handler" or "json",
+        /// A larger request gets 413. Not in Flume.
+        max_request: MaxLine = "maxRequestBytes" or "16777216",
+        /// The same, and it wins.
+        max_blob: Option<MaxLine> = "handler.maxBlobLength",
+        /// Parameters that a blob's query must have, separated by commas.
+        mandatory: Option<String> = "handler.mandatoryParameters",
+    }
+}
+
+pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
+    names: &["http", "org.apache.flume.source.http.HTTPSource"],
+    about: "Takes events from POST and GET requests to any path, each whole or not at all. 200 means that they are synced.",
+    keys: join_keys![Host::KEYS, Settings::KEYS],
+    ignored: &[Ignored {
+        keys: &["QueuedThreadPool.*", "HttpConfiguration.*", "ServerConnector.*"],
+        reason: "they tune Jetty",
+    }],
+    build,
+};
+
+fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Source>> {
+    let (host, settings) = Host::read(section).zip(Settings::read(section))?;
+    let address = host.with(Transport::Tcp, "port", vec![settings.port], section)?;
+    let names = settings.mandatory.iter().flat_map(|names| names.split(',')).map(str::trim);
+    let rules = Arc::new(Rules {
+        handler: settings.handler,
+        max_bytes: settings.max_blob.unwrap_or(settings.max_request).0,
+        mandatory_parameters: names.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
+    });
+    Some(Connections::source(address, move |stream, shared, closing| {
+        exchange::serve(stream, shared, closing, Arc::clone(&rules))
+    }))
+}
