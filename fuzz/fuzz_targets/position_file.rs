@@ -34,8 +34,15 @@ fn taildir(disk: Arc<dyn Disk>) -> Box<dyn Source> {
     let entries = BTreeMap::from(
         keys.map(|(key, value)| (format!("r.{key}"), Entry { value: value.into(), place: place.clone() })),
     );
-    let environment =
-        Environment { disk, zone: Zone(TimeZone::UTC), home: None, conf_dir: None, properties: Default::default(), is_check: false, max_open_files: 8 };
+    let environment = Environment {
+        disk,
+        zone: Zone(TimeZone::UTC),
+        home: None,
+        conf_dir: None,
+        properties: Default::default(),
+        is_check: false,
+        max_open_files: 8,
+    };
     let kind = SOURCES.get("taildir").unwrap();
     (kind.build)(&mut Section::new("r.".into(), &entries, place, &mut Vec::new()), &environment).unwrap()
 }

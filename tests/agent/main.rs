@@ -15,6 +15,7 @@ mod export;
 mod file_roll;
 mod hdfs;
 mod hdfs_configuration;
+mod interceptors;
 mod kills;
 mod log_commands;
 mod look_alikes;

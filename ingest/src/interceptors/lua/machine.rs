@@ -19,6 +19,7 @@ const MIN_START_TIME: Duration = Duration::from_secs(1);
 
 const MAX_HEADERS: usize = 1000;
 
+#[derive(Default)]
 pub(super) struct Script {
     pub name: String,
     pub text: Vec<u8>,

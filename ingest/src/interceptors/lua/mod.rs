@@ -40,7 +40,7 @@ pub(super) const KIND: Kind<Box<dyn Interceptor>> = Kind {
     build,
 };
 
-fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Interceptor>> {
+fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Interceptor>> {
     let Settings { script, file, max_millis, max_memory } = Settings::read(section)?;
     if max_millis == 0 {
         return section.refuse("maxMillis", "must be 1 or more");
@@ -48,8 +48,16 @@ fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Intercept
     if max_memory < MIN_MEMORY_BYTES {
         return section.refuse("maxMemory", format_args!("must be {MIN_MEMORY_BYTES} bytes or more"));
     }
+    let limits = Limits { time: Duration::from_millis(max_millis), memory_bytes: max_memory };
     let (key, script) = match (script, file) {
         (Some(text), None) => ("script", Script { name: "script".into(), text: text.into() }),
+        (None, Some(path)) if environment.is_check && !path.exists() => {
+            section.warn(
+                "scriptFile",
+                format_args!("{} is not on this host, so it is not checked", path.display()),
+            );
+            return Some(Box::new(Scripted { machine: None, script: Script::default(), limits }));
+        }
         (None, Some(path)) => {
             let text =
                 std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
@@ -59,7 +67,6 @@ fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Intercept
         (Some(_), Some(_)) => return section.refuse("script", "cannot be set with scriptFile; remove one"),
         (None, None) => return section.refuse("script", "or scriptFile must be set"),
     };
-    let limits = Limits { time: Duration::from_millis(max_millis), memory_bytes: max_memory };
     let machine = Machine::start(&script, limits).map_err(|error| limits.explain(&error));
     Some(Box::new(Scripted { machine: Some(section.check(key, machine)?), script, limits }))
 }
