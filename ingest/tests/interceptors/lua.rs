@@ -72,7 +72,7 @@ fn no_script_outlasts_its_limits() {
         ("for _ in ('('):rep(1e6):gmatch('%b()') do end".into(), time),
         ("local s = ('a'):rep(1e6) while true do s:upper() end".into(), time),
         ("local s = ('a'):rep(1e6) while true do s:find(('a'):rep(5e5) .. 'b', 1, true) end".into(), time),
-        ("local t, s = {}, ('a'):rep(1e6) for i = 1, 1e4 do t[i] = s end table.sort(t, rawequal) table.sort(t)".into(), ""),
+        ("local t, s = {}, ('a'):rep(1e6) for i = 1, 1e4 do t[i] = s end table.sort(t)".into(), time),
         ("while true do (''):rep(1 << 60) end".into(), time),
         ("table.move({}, 1, 1 << 60, 2)".into(), "too many elements"),
         (format!("{sparse} assert(#t > 1e9) table.insert(t, 1, 1)"), "too many elements"),
@@ -82,10 +82,18 @@ fn no_script_outlasts_its_limits() {
         ("pcall(string.gsub, ('a'):rep(1e5), '.', ('b'):rep(1e5))".into(), memory),
         ("local s = ('a'):rep(1e6) for i = 1, 100 do event.headers[i] = s end".into(), memory),
         ("local t = { ('a'):rep(1e4) } for _ = 1, 100 do t = { t, t } end json.encode(t)".into(), memory),
-        ("local s = '\"' .. ('a'):rep(1e6) .. '\"' t = {} for i = 1, 9 do t[i] = json.decode(s) end".into(), memory),
+        (
+            "local s = '\"' .. ('a'):rep(1e6) .. '\"' t = {} for i = 1, 9 do t[i] = json.decode(s) end"
+                .into(),
+            memory,
+        ),
         ("local function deeper() return 1 + deeper() end deeper()".into(), ""),
         ("local function deeper() ('a'):gsub('a', deeper) end deeper()".into(), ""),
-        ("local function deeper() json.decode(('['):rep(200)) table.sort({ 1, 2 }, deeper) end deeper()".into(), ""),
+        (
+            "local function deeper() json.decode(('['):rep(200)) table.sort({ 1, 2 }, deeper) end deeper()"
+                .into(),
+            "",
+        ),
         ("('a'):rep(300):find(('a?'):rep(300))".into(), "pattern too complex"),
     ];
     for (body, expected) in cases as [(String, _); _] {

@@ -72,6 +72,7 @@ impl Finder {
     /// Strings may hold bytes that are not UTF-8.
     pub(super) fn search(&mut self, body: &[u8]) -> Result<(), Invalid> {
         self.found.fill(None);
+        super::release_if_large(&mut self.unescaped);
         let mut scanner = Scanner::new(body);
         let paths = u64::MAX.unbounded_shr((MAX_PATHS - self.paths.len()) as u32);
         self.value(&mut scanner, Trail { paths, walked_bytes: 0 }, 0)?;
