@@ -46,7 +46,7 @@ fuzz_target!(|input: Input<'_>| -> Corpus {
     batch.push_with_headers(b"", [("a", "x"), ("b", "x"), ("timestamp", "0")]);
     for (a, b, millis, repeats) in input.events {
         let (a, timestamp) = (a.repeat(repeats.into()), (millis >> 15).to_string());
-        batch.push_with_headers(b"", [("a", &a), ("b", b), ("timestamp", &timestamp)]);
+        batch.push_with_headers(b"", [("a", a.as_str()), ("b", b), ("timestamp", &timestamp)]);
     }
     let allows_colons = input.allows_colons;
     simulate(move |disk| {
