@@ -2,7 +2,9 @@
 
 pub mod events;
 pub mod hadoop;
+pub mod kerberos;
 pub mod lines;
+pub mod relay;
 pub mod volume;
 
 use std::fs::{self, File};
@@ -344,6 +346,16 @@ impl Agent {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
             / 1024
+    }
+
+    /// How many threads and sockets it has.
+    pub fn threads_and_sockets(&self) -> (usize, usize) {
+        let entries = |folder| fs::read_dir(format!("/proc/{}/{folder}", self.child.id())).unwrap().flatten();
+        let targets = entries("fd").filter_map(|entry| fs::read_link(entry.path()).ok());
+        (
+            entries("task").count(),
+            targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count(),
+        )
     }
 
     /// Sends SIGTERM, which must end it well, and returns its log.

@@ -7,6 +7,7 @@ mod appender;
 mod hdfs;
 mod local;
 mod root;
+mod uri;
 
 use std::io::{self, ErrorKind, Write};
 
@@ -14,7 +15,8 @@ use flumen_host::disk::Purpose;
 
 pub(crate) use appender::Appender;
 pub(crate) use hdfs::keys::{CLUSTER_KEYS, locate};
-pub(crate) use root::{Root, split_uri};
+pub(crate) use root::Root;
+pub(crate) use uri::split_uri;
 
 pub(crate) trait Store: Send + Sync {
     /// Creates a file, and its folders. Fails if the name is taken.

@@ -13,6 +13,7 @@ use super::hdfs::Hdfs;
 use super::hdfs::cluster::Cluster;
 use super::hdfs::login::Login;
 use super::local::Local;
+use super::uri::split_uri;
 use crate::template::Template;
 
 /// All that is needed to reach a store. It is kept in the log with each unfinished file.
@@ -85,17 +86,6 @@ impl Root {
     pub(crate) fn allows_colons(&self) -> bool {
         *self == Self::Local
     }
-}
-
-/// Scheme, authority and path. Not a URL parser's job: `%Y` is no percent-encoding.
-pub(crate) fn split_uri(uri: &str) -> (&str, &str, &str) {
-    let is_scheme = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
-    let Some((scheme, rest)) = uri.split_once(':').filter(|(scheme, _)| is_scheme(scheme)) else {
-        return ("", "", uri);
-    };
-    let Some(rest) = rest.strip_prefix("//") else { return (scheme, "", rest) };
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    (scheme, authority, path)
 }
 
 impl fmt::Display for Root {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::login::Login;
 use super::security;
 use super::site::{Properties, Site, find_files};
-use crate::store::root::{Unusable, split_uri};
+use crate::store::root::Unusable;
+use crate::store::uri::{split_authority, split_uri};
 
 const DEFAULT_NAMENODE_PORT: &str = "8020";
 
@@ -100,19 +101,6 @@ fn default_authority<'a>(site: &'a Site, site_files: &[String], path: &str) -> R
             "{path:?} needs fs.defaultFS to be an hdfs:// cluster, and it is {default:?}; {spelt_out}"
         ))),
     }
-}
-
-/// The host and the port, if they are well formed.
-fn split_authority(authority: &str) -> Option<(&str, Option<&str>)> {
-    let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
-        Some((host, port)) => (host, Some(port)),
-        None => (authority, None),
-    };
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
-    let is_sound = !host.is_empty()
-        && authority.chars().all(is_plain)
-        && port.is_none_or(|port| port.parse::<u16>().is_ok());
-    is_sound.then_some((host, port))
 }
 
 /// The addresses of the name service `name`. None, if there is no such service.

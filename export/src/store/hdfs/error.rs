@@ -4,6 +4,8 @@ use std::io::{self, ErrorKind};
 
 use hdfs_native::HdfsError;
 
+const KERBEROS_ADVICE: &str = "check the KDC and the keytab, or without one run kinit";
+
 /// Only a NameNode's answer gets a kind that speaks of a path.
 pub(super) fn to_io_error(error: HdfsError) -> io::Error {
     let (kind, text) = match error {
@@ -18,11 +20,12 @@ pub(super) fn to_io_error(error: HdfsError) -> io::Error {
             ErrorKind::Unsupported,
             "the folder is in an encryption zone, which cannot be written; choose one outside".to_owned(),
         ),
-        HdfsError::NoSASLMechanism => (
-            ErrorKind::Other,
-            "there is no valid Kerberos ticket; check the KDC and hdfs.kerberosKeytab, or run kinit"
-                .to_owned(),
-        ),
+        HdfsError::NoSASLMechanism => {
+            (ErrorKind::Other, format!("there is no Kerberos ticket; {KERBEROS_ADVICE}"))
+        }
+        HdfsError::GSSAPIError(_, _, text) => {
+            (ErrorKind::Other, format!("Kerberos says: {text}; {KERBEROS_ADVICE}"))
+        }
         HdfsError::IOError(cause) => (ErrorKind::Other, cause.to_string()),
         other => (ErrorKind::Other, other.to_string()),
     };

@@ -1,11 +1,15 @@
 //! Who the agent is to a cluster.
 
+use std::io;
+
 use flumen_component::HostName;
 use hadoop_native::security::gssapi::SpnegoSession;
 use hadoop_native::security::user::User;
 use hadoop_native::security::{ClientAuth, KerberosCredentials};
 use hdfs_native::{ClientBuilder, HdfsError};
 use serde::{Deserialize, Serialize};
+
+use super::error::to_io_error;
 
 /// Holds no secret, since it is kept in the log.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,7 +60,10 @@ impl Login {
         };
         // The client would not say why a login failed. This only acquires the ticket, for no server.
         SpnegoSession::with_auth("HTTP", "localhost", Some(ClientAuth::new(credentials))).map_err(
-            |error| HdfsError::SASLError(format!("cannot log in as {principal} with {path}: {error}")),
+            |error| {
+                let cause = to_io_error(error.into());
+                io::Error::other(format!("cannot log in as {principal} with {path}: {cause}"))
+            },
         )?;
         Ok(client.with_kerberos_principal(principal).with_kerberos_keytab(path).with_kerberos_cache(cache))
     }
