@@ -1,4 +1,7 @@
 //! Flumen's command line, its configuration, and the wiring of the agent.
+//!
+//! A program that adds types to the registries, such as [`ingest::SOURCES`], and then calls [`main`] is an
+//! agent that has them too.
 
 pub mod config;
 
@@ -33,6 +36,9 @@ use plan::{Invalid, Process, Setup};
 pub use reference::reference;
 pub use time::parse_time;
 use words::print;
+pub use {
+    flumen_component as component, flumen_export as export, flumen_ingest as ingest, flumen_wal as wal,
+};
 
 /// Runs the command line. Exits with 1 for a failure at run time, and 2 for bad usage or configuration.
 pub fn main() -> ExitCode {

@@ -1,6 +1,7 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
-//! Name parts to run only those: `tail`, `shapes`, `sustained`, `netcat`, `footprint`, `rereading`, `hdfs`.
+//! Name parts to run only those: `tail`, `shapes`, `sustained`, `sources`, `syslog`, `udp`, `requests`,
+//! `footprint`, `rereading`, `hdfs`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,16 +12,13 @@ mod job;
 mod peers;
 mod process;
 mod rereading;
-
-use std::fs::File;
-use std::io::{self, Read};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+mod sockets;
+mod sources;
 
 use common::{ROUNDS, access_line, is_wanted, median};
 use input::Input;
 use job::{FILE_ROLL_SINK, HDFS_SINK, Job};
-use process::{Cost, Process, visible_bytes};
+use process::{Cost, visible_bytes};
 
 const USUAL_LINES: u64 = 2_000_000;
 
@@ -112,39 +110,16 @@ fn shapes() {
     }
 }
 
-/// One connection sends the input and reads an `OK` for each line.
-fn netcat(input: &Input) {
-    let run = || {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let job = Job::new(&format!("sources.r.type = netcat\nsources.r.port = {port}\n{HDFS_SINK}"));
-        let (agent, began) = (Process::start(&mut job.command()), Instant::now());
-        let connect = || {
-            TcpStream::connect(("127.0.0.1", port))
-                .inspect_err(|_| std::thread::sleep(Duration::from_millis(1)))
-                .ok()
-        };
-        let stream =
-            std::iter::repeat_with(connect).take(10_000).flatten().next().expect("the agent listens");
-        let replies = std::thread::scope(|scope| {
-            scope.spawn(|| {
-                io::copy(&mut File::open(&input.files[0]).unwrap(), &mut &stream)
-                    .and_then(|_| stream.shutdown(Shutdown::Write))
-            });
-            io::copy(&mut (&stream).take(3 * input.lines), &mut io::sink()).unwrap()
-        });
-        assert_eq!(replies, 3 * input.lines);
-        Cost { seconds: began.elapsed().as_secs_f64(), peak_mib: agent.mib("VmHWM").unwrap(), share: 1.0 }
-    };
-    compare_tailing("Netcat to files, each line acknowledged", input, vec![("Flumen", Box::new(run))], 0);
-}
-
 fn main() {
     let usual = std::cell::LazyCell::new(|| Input::generate(1, USUAL_LINES, access_line));
-    let parts: [(_, &dyn Fn()); 7] = [
+    let parts: [(_, &dyn Fn()); 10] = [
         ("tail", &|| tail(&usual)),
         ("sustained", &sustained),
         ("shapes", &shapes),
-        ("netcat", &|| netcat(&usual)),
+        ("sources", &|| sources::measure(&usual)),
+        ("syslog", &sockets::syslog),
+        ("udp", &sockets::udp),
+        ("requests", &|| sockets::requests(&usual)),
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
         ("hdfs", &|| hdfs::measure(&usual)),

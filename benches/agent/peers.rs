@@ -7,13 +7,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use flumen_wal::disk::AlignedBuf;
+use tempfile::TempDir;
 
 use crate::common::{create_direct, scratch};
 use crate::input::Input;
 use crate::process::{Cost, Process, visible_bytes};
 
 /// A slow peer is judged by how far it got in this time.
-const TIME_LIMIT: Duration = Duration::from_secs(3);
+pub const TIME_LIMIT: Duration = Duration::from_secs(3);
 
 /// Reads the input and writes it twice at once with direct I/O, syncing one copy every 4 MiB and
 /// the other at the end.
@@ -48,6 +49,8 @@ pub struct Peer {
     pub program: &'static str,
     /// With `{in}` for the input's folder and `{work}` for the scratch folder, as are the arguments.
     configuration: &'static str,
+    /// The same for syslog, with `{transport}` and `{port}`. It writes each message from its tag on.
+    for_syslog: &'static str,
     arguments: &'static str,
 }
 
@@ -72,6 +75,26 @@ const PEERS: [Peer; 3] = [
     Format template
     Template {log}
 ",
+        for_syslog: "\
+[SERVICE]
+    Flush 0.05
+    Parsers_File {work}/parsers.conf
+[INPUT]
+    Name syslog
+    Mode {transport}
+    Listen 127.0.0.1
+    Port {port}
+    Parser syslog
+    Buffer_Chunk_Size 256K
+    Receive_Buffer_Size 16M
+[OUTPUT]
+    Name file
+    Match *
+    Path {work}/out
+    File lines
+    Format template
+    Template {log}
+",
     },
     Peer {
         program: "rsyslogd",
@@ -85,6 +108,15 @@ ruleset(name="copy" queue.type="FixedArray" queue.size="100000" queue.dequeueBat
 }
 input(type="imfile" file="{in}/*.log" tag="bench" ruleset="copy")
 "#,
+        for_syslog: r#"
+global(workDirectory="{work}" net.enableDNS="off")
+module(load="{module}")
+template(name="line" type="string" string="%syslogtag%%msg%\n")
+ruleset(name="copy" queue.type="FixedArray" queue.size="100000" queue.dequeueBatchSize="4096") {
+    action(type="omfile" file="{work}/out/lines" template="line" ioBufferSize="1m")
+}
+input(type="{module}" address="127.0.0.1" port="{port}" ruleset="copy" {options})
+"#,
     },
     Peer {
         program: "syslog-ng",
@@ -97,8 +129,22 @@ log {
     flags(flow-control);
 };
 "#,
+        for_syslog: r#"@version: 3.38
+options { use-dns(no); dns-cache(no); keep-hostname(yes); stats-freq(0); };
+log {
+    source { network(ip("127.0.0.1") port({port}) transport({transport}) max-connections(1001) so-rcvbuf(16777216) log-iw-size(1001000) log-fetch-limit(4096)); };
+    destination { file("{work}/out/lines" template("$MSGHDR$MSG\n") flush-lines(1000)); };
+    flags(flow-control);
+};
+"#,
     },
 ];
+
+const FLUENT_BIT_PARSERS: &str = r"[PARSER]
+    Name syslog
+    Format regex
+    Regex ^<(?<pri>\d+)>(?<time>.{15}) (?<host>\S+) (?<log>.*)$
+";
 
 /// The peers that are on `PATH`, the fastest first.
 pub fn installed() -> impl Iterator<Item = &'static Peer> {
@@ -107,18 +153,41 @@ pub fn installed() -> impl Iterator<Item = &'static Peer> {
 }
 
 impl Peer {
-    pub fn tail(&self, input: &Input) -> Cost {
+    /// Its scratch folder, with the folder `out`, and the command that runs it there.
+    fn prepare(&self, configuration: &str) -> (TempDir, Command) {
         let work = scratch();
-        let fill = |text: &str| {
-            text.replace("{in}", input.dir.path().to_str().unwrap())
-                .replace("{work}", work.path().to_str().unwrap())
-        };
-        let out = work.path().join("out");
-        fs::create_dir(&out).unwrap();
-        fs::write(work.path().join("peer.conf"), fill(self.configuration)).unwrap();
-        let mut process =
-            Process::start(Command::new(self.program).args(self.arguments.split(' ').map(fill)));
+        let fill = |text: &str| text.replace("{work}", work.path().to_str().unwrap());
+        fs::create_dir(work.path().join("out")).unwrap();
+        fs::write(work.path().join("peer.conf"), fill(configuration)).unwrap();
+        fs::write(work.path().join("parsers.conf"), FLUENT_BIT_PARSERS).unwrap();
+        let mut command = Command::new(self.program);
+        command.args(self.arguments.split(' ').map(fill));
+        (work, command)
+    }
+
+    pub fn tail(&self, input: &Input) -> Cost {
+        let (work, mut command) =
+            self.prepare(&self.configuration.replace("{in}", input.dir.path().to_str().unwrap()));
         // A peer may drop carriage returns, so the last hundredth is not waited for.
-        process.watch(TIME_LIMIT, |_| visible_bytes(&out) as f64 / (0.99 * input.bytes as f64))
+        Process::start(&mut command).watch(TIME_LIMIT, |_| {
+            visible_bytes(&work.path().join("out")) as f64 / (0.99 * input.bytes as f64)
+        })
+    }
+
+    pub fn listening(&self, transport: &str, port: u16) -> (TempDir, Command) {
+        let (module, options) = if transport == "tcp" {
+            ("imptcp", r#"socketBacklog="4096""#)
+        } else {
+            ("imudp", r#"rcvbufSize="16m""#)
+        };
+        let values = [
+            ("{transport}", transport),
+            ("{port}", &port.to_string()),
+            ("{module}", module),
+            ("{options}", options),
+        ];
+        self.prepare(
+            &values.iter().fold(self.for_syslog.to_owned(), |text, (name, value)| text.replace(name, value)),
+        )
     }
 }

@@ -32,6 +32,10 @@ impl Process {
         }
     }
 
+    pub fn restart_clock(&mut self) {
+        self.began = Instant::now();
+    }
+
     /// A size from the process's status, such as `VmRSS`. `None` once it has ended.
     pub fn mib(&self, field: &str) -> Option<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;

@@ -10,11 +10,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use flumen_component::{Entry, Environment, Place, Section, Value, Zone};
 use flumen_export::{
-    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, NamedSink, SINKS, Scope, deliver,
+    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, NamedSink, Origin, SINKS, Scope,
+    deliver,
 };
 use flumen_host::disk::{self, Disk, Operation, Purpose, Tap};
 use flumen_host::sim::{self, Faults, SimDisk};
-use flumen_wal::{Batch, Log, Options, Reader, Summary};
+use flumen_wal::{Batch, Change, Log, Options, Reader, Summary};
 
 const LOG: &str = "/log";
 const EVENTS: u64 = 12;
@@ -215,4 +216,36 @@ fn a_committed_file_of_which_no_name_is_left_becomes_dead_letters_and_is_not_wri
         assert!(buried > 0);
     })
     .unwrap();
+}
+
+/// Sends 0 to 9, of which the odd ones are refused, going on from the stored position.
+fn refuse_odd_numbers(disk: &Arc<dyn Disk>) -> Result<()> {
+    let (log, graveyard) = (open(disk)?, Graveyard::new(u64::MAX));
+    for pair in log.inspect(|state| state.get("next"))?.unwrap_or(0u64)..5 {
+        let [even, odd] = [2 * pair, 2 * pair + 1].map(|number| Batch::of_body(number.to_string().into()));
+        let refused = (Origin::Source { name: "r".into(), step: "the selector".into() }, "it is odd", &odd);
+        graveyard.submit_with(&log, &even, &[Change::put("next", &(pair + 1))], [refused])?.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn what_a_source_refuses_is_a_dead_letter_once_and_that_needs_each_sync() {
+    let survives = |ignored_sync| {
+        sim::run(1, Duration::MAX, move || {
+            let moments = moments(&SimDisk::new(0), ignored_sync, refuse_odd_numbers);
+            for (seed, moment) in (0..).zip(moments.iter().flat_map(|moment| [moment; OUTCOMES as usize])) {
+                let disk: Arc<dyn Disk> = Arc::new(moment.after_power_cut(seed));
+                refuse_odd_numbers(&disk).and_then(|()| resend(&disk))?;
+                let (mut reader, mut text) = (open(&disk)?.reader(), Vec::<u8>::new());
+                while let Some(events) = reader.read()? {
+                    text.extend(events.iter().flat_map(|event| event.body()));
+                }
+                ensure!(text == b"0246813579", "cut {seed} leaves {}", text.escape_ascii());
+            }
+            Ok(())
+        })?
+    };
+    survives(None).unwrap();
+    ["refused", "refused-name"].into_iter().for_each(|sync| assert!(survives(Some(sync)).is_err(), "{sync}"));
 }

@@ -3,14 +3,18 @@
 
 pub mod files;
 
+use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flumen_component::{Entry, Environment, Place, Section, Zone};
 use flumen_host::disk::{Access, Disk};
 use flumen_host::sim::{self, SimDisk};
+use flumen_ingest::{SOURCES, Source};
 use flumen_wal::{Batch, Change, Error, Events, Log, Options, Reader};
+use jiff::tz::TimeZone;
 
 /// The log's folder.
 pub const DIR: &str = "/";
@@ -83,4 +87,23 @@ pub fn inspect(events: Events<'_>) -> usize {
     assert_eq!(bodies as u64, events.body_bytes());
     black_box(events.stored_with::<u64>("a").ok());
     events.iter().inspect(|event| _ = black_box((event.headers().count(), event.header("a")))).count()
+}
+
+pub fn source(disk: &SimDisk, kind: &str, keys: &[(&str, &str)]) -> Box<dyn Source> {
+    let place = Place { file: Path::new("flume.conf").into(), line: 1 };
+    let entries = BTreeMap::from_iter(
+        keys.iter()
+            .map(|&(key, value)| (format!("r.{key}"), Entry { value: value.into(), place: place.clone() })),
+    );
+    let environment = Environment {
+        disk: Arc::new(disk.clone()),
+        zone: Zone(TimeZone::UTC),
+        home: None,
+        conf_dir: None,
+        properties: Default::default(),
+        is_check: false,
+        max_open_files: 8,
+    };
+    let kind = SOURCES.get(kind).unwrap();
+    (kind.build)(&mut Section::new("r.".into(), &entries, place, &mut Vec::new()), &environment).unwrap()
 }

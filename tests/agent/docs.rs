@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
-use crate::support::{Finished, Site, files_in, output_in};
+use crate::support::{BINARY, Finished, Site, files_in, output_in};
 
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -50,4 +51,21 @@ fn the_tests_that_the_manual_names_exist() {
     let names: Vec<_> = table.split('`').skip(1).step_by(2).collect();
     let missing: Vec<_> = names.iter().filter(|name| !code.contains(&format!("fn {name}()"))).collect();
     assert!(!names.is_empty() && missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+fn the_extended_agent_runs_its_own_four_components() {
+    let mut build = Command::new(env!("CARGO"));
+    build
+        .args(["build", "--quiet", "--offline", "--example", "extended_agent"])
+        .args((!cfg!(debug_assertions)).then_some("--release"));
+    Finished::of(build.current_dir(REPOSITORY)).assert_says(0, &[]);
+    let (site, _) = readme_example();
+    let mut agent = Command::new(Path::new(BINARY).with_file_name("examples/extended_agent"));
+    agent
+        .args("agent -f examples/extended-agent.conf --drain --data-dir data".split(' '))
+        .current_dir(site.path(""));
+    Finished::of(&mut agent).assert_says(0, &["1\n9\n25\ndelivered 6 events into 1 file"]);
+    Finished::of(&mut agent).assert_says(0, &["delivered 0 events"]);
+    assert_eq!(site.output(), "offset\tbody\n0\t0\n1\t4\n2\t16\n");
 }

@@ -248,11 +248,18 @@ fn a_stop_reads_the_rest_of_a_deleted_file() {
 
 #[test]
 #[ignore = "needs logrotate"]
-fn logrotate_is_followed_in_both_its_modes() {
-    for mode in ["create", "copytruncate"] {
+fn logrotate_is_followed_in_all_its_modes() {
+    for mode in [
+        "create",
+        "copytruncate",
+        "create\n compress",
+        "copytruncate\n compress",
+        "create\n compress\n delaycompress",
+    ] {
         let site = Site::new(&[TAIL, TO_FILES]);
         site.write("rotate.conf", format!("{{dir}}/in/app.log {{\n rotate 30\n {mode}\n}}\n"));
-        let (mut agent, mut input) = (site.start_ready(), String::new());
+        site.drain();
+        let (mut agent, mut input) = (Some(site.start_ready()), String::new());
         for generation in 0..20 {
             site.append("in/app.log", lines(generation, 0..500));
             input += &lines(generation, 0..500);
@@ -261,11 +268,13 @@ fn logrotate_is_followed_in_both_its_modes() {
                 .current_dir(site.path(""))
                 .status();
             assert!(rotated.unwrap().success());
-            if generation % 7 == 6 {
-                drop(agent);
-                agent = site.start();
+            // It misses three rotations each time.
+            match generation % 7 {
+                2 => agent = None,
+                5 => agent = Some(site.start()),
+                _ => {}
             }
         }
-        assert_ends_exact(&site, agent, &input);
+        assert_ends_exact(&site, agent.unwrap(), &input);
     }
 }

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use crate::hdfs::in_use;
 use crate::hdfs_outages::write_name_service;
-use crate::support::hadoop::Cluster;
-use crate::support::lines::{assert_exact, lines};
+use crate::migrating::replacement_for;
+use crate::spooldir::put;
+use crate::support::hadoop::{Cluster, dfs};
+use crate::support::lines::{assert_exact, assert_once, lines};
 use crate::support::{Finished, Site, assert_tidy, files_in, wait_until};
 
-fn site_with(scenario: &str, from: &str, to: &str) -> Site {
+fn site_with(scenario: &str, changes: &[(&str, &str)]) -> Site {
     let (site, path) = (Site::new(&[]), format!("../shared/scenarios/{scenario}.conf"));
-    site.write(
-        "agent.conf",
-        fs::read_to_string(Path::new(crate::docs::REPOSITORY).join(path)).unwrap().replace(from, to),
-    );
+    let text = fs::read_to_string(Path::new(crate::docs::REPOSITORY).join(path)).unwrap();
+    site.write("agent.conf", changes.iter().fold(text, |text, (from, to)| text.replace(from, to)));
     site
 }
 
@@ -24,7 +24,7 @@ const COMMAND_LINE: [&str; 8] =
 #[test]
 #[ignore = "needs ../shared"]
 fn taildir_fileroll() {
-    let site = site_with("taildir-fileroll", "/tmp/", "{dir}/");
+    let site = site_with("taildir-fileroll", &[("/tmp/", "{dir}/")]);
     site.rename("in", "baihe-flume");
     std::os::unix::fs::symlink("out", site.path("flumefiles")).unwrap();
     let agent = site.spawn(&mut site.flumen(&COMMAND_LINE));
@@ -43,7 +43,7 @@ fn taildir_fileroll() {
 #[test]
 #[ignore = "needs ../shared and nc"]
 fn netcat_logger() {
-    let site = site_with("netcat-logger", "44444", "0");
+    let site = site_with("netcat-logger", &[("44444", "0")]);
     let agent = site.spawn(&mut site.flumen(&COMMAND_LINE));
     site.write("typed", "Hello world!\r\n");
     let mut nc = std::process::Command::new("nc");
@@ -56,27 +56,18 @@ fn netcat_logger() {
     ));
 }
 
-/// What the author's `HDFSInterceptor` does.
-const NAME_DATE_AND_HOST: &str = r"a1.sources.r1.interceptors = i1 i2
-a1.sources.r1.interceptors.i1.type = regex_extractor
-a1.sources.r1.interceptors.i1.header = file
-a1.sources.r1.interceptors.i1.regex = ^(.*(\\d{4})(\\d\\d)(\\d\\d)(\\d\\d))\\.log$
-a1.sources.r1.interceptors.i1.serializers = filename year month day hour
-a1.sources.r1.interceptors.i1.serializers.filename.name = filename
-a1.sources.r1.interceptors.i1.serializers.year.name = year
-a1.sources.r1.interceptors.i1.serializers.month.name = month
-a1.sources.r1.interceptors.i1.serializers.day.name = day
-a1.sources.r1.interceptors.i1.serializers.hour.name = hour
-a1.sources.r1.interceptors.i2.type = host
-";
-
 #[test]
 #[ignore = "needs ../shared, Java, Maven and lzop"]
 fn spooldir_lzo_ha() {
-    let site = site_with("spooldir-lzo-ha", "/data/appStatLog/flume", "{dir}/in");
+    let site = site_with("spooldir-lzo-ha", &[("/data/appStatLog/flume", "{dir}/in")]);
     let original = fs::read_to_string(site.path("agent.conf")).unwrap();
-    let kept = original.split_inclusive('\n').filter(|line| !line.contains(".interceptors"));
-    site.write("agent.conf", kept.fold(NAME_DATE_AND_HOST.to_owned(), |text, line| text + line));
+    let (guide, is_interceptors) =
+        (replacement_for("Headers from the file's name"), |line: &&str| line.contains(".interceptors"));
+    let kept = original.split_inclusive('\n').filter(|line| !is_interceptors(line));
+    site.write(
+        "agent.conf",
+        guide.split_inclusive('\n').filter(is_interceptors).chain(kept).collect::<String>(),
+    );
     let mut cluster = Cluster::start(&site.path("cluster"), &["--namenodes", "2", "--datanodes", "1"]);
     fs::create_dir(site.path("conf")).unwrap();
     write_name_service(&site, "conf", cluster.ask("namenodes").split_once(' ').unwrap());
@@ -110,4 +101,60 @@ fn spooldir_lzo_ha() {
         unpacked.assert_says(0, &[]);
         assert_exact(&unpacked.stdout, &lines(day, 0..20_000));
     }
+}
+#[test]
+#[ignore = "needs ../shared"]
+fn spooldir_logger_and_exec_logger() {
+    for (scenario, folder, headers) in
+        [("spooldir-logger", "/tmp/logs", "/in/test.log"), ("exec-logger", "/tmp", "{")]
+    {
+        let site = site_with(scenario, &[(folder, "{dir}/in")]);
+        let agent = site.spawn(&mut site.flumen(&COMMAND_LINE));
+        agent.wait_for_log("INFO sink ");
+        site.append("in/test.log", "Hi\n");
+        agent.wait_for_log(&format!("{headers}}} body: 48 69 "));
+        assert!(!agent.stop().contains("warning"));
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared, Java and Maven"]
+fn spooldir_hdfs_exec_hdfs_and_nginx_hdfs() {
+    let scratch = Site::new(&[]);
+    let cluster = Cluster::start(&scratch.path("cluster"), &[]);
+    let run = |site: Site, folder: &str, write: &dyn Fn(&Site)| {
+        let agent = site.start_ready();
+        write(&site);
+        wait_until("it is in the log", || site.status()["channels"][0]["next_offset"] == 500);
+        agent.stop();
+        site.drain();
+        dfs(&["-get", &format!("{}{folder}", cluster.url), site.path("out").to_str().unwrap()]);
+        (site.output(), site.out_files()[0].replace(char::is_numeric, ""))
+    };
+    let (input, namenode) = (lines(0, 0..500), ("hdfs://127.0.0.1:8020", cluster.url.as_str()));
+
+    let site = site_with("spooldir-hdfs", &[namenode, ("/export/servers/dirfile", "{dir}/in")]);
+    let (output, name) = run(site, "/spooldir", &|site| put(site, "a.log", &input, 0));
+    assert_once(&output, &input);
+    assert_eq!(name, "spooldir/files/--//events-.");
+
+    let site = site_with("exec-hdfs", &[namenode, ("/export/servers/taillogs", "{dir}/in")]);
+    let (output, name) = run(site, "/weblog", &|site| site.append("in/access_log", &input));
+    assert_exact(&output, &input);
+    assert_eq!(name, "weblog/flume-collection/--/-/access_log.");
+
+    // The plug-in's lines give way to those of the guide.
+    let guide = replacement_for("One file, with an offset");
+    let changes = [
+        ("hdfs://127.0.0.1:9000", cluster.url.as_str()),
+        ("a1.sources.r1.type = cn.edu360.flume.source.TailFileSource", &guide),
+        ("a1.sources.r1.filePath", "#"),
+        ("a1.sources.r1.offsetFile", "#"),
+        ("a1.sources.r1.interval", "#"),
+    ];
+    let site = site_with("nginx-hdfs", &changes);
+    site.append("in/access.log", format!("{:4095}\n", "shipped by the plug-in"));
+    let (output, name) = run(site, "/flume", &|site| site.append("in/access.log", &input));
+    assert_exact(&output, &input);
+    assert_eq!(name, "flume/access-logs/--/event-.");
 }

@@ -95,16 +95,19 @@ pub fn while_rotating(site: &Site, period: Duration, work: impl FnOnce()) -> Str
 pub fn kill_fifty_times(site: &Site, longest_life_ms: u64) -> String {
     // What was rotated before an agent's very first start is history, and not shipped.
     site.drain();
-    let mut rng = fastrand::Rng::with_seed(50);
-    let input = while_rotating(site, Duration::from_millis(70), || {
-        for _ in 0..50 {
-            let agent = site.start();
-            sleep(Duration::from_micros(rng.u64(..1000 * longest_life_ms)));
-            assert!(!agent.log().contains("panicked"));
-            drop(agent);
-            sleep(Duration::from_millis(rng.u64(..100)));
-        }
-    });
+    let input = while_rotating(site, Duration::from_millis(70), || kill_often(site, 50, longest_life_ms));
     site.drain();
     input
+}
+
+/// Starts the agent so many times, and kills it at a random moment.
+pub fn kill_often(site: &Site, times: u64, longest_life_ms: u64) {
+    let mut rng = fastrand::Rng::with_seed(times);
+    for _ in 0..times {
+        let agent = site.start();
+        sleep(Duration::from_micros(rng.u64(..1000 * longest_life_ms)));
+        assert!(!agent.log().contains("panicked"));
+        drop(agent);
+        sleep(Duration::from_millis(rng.u64(..100)));
+    }
 }

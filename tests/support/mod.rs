@@ -5,6 +5,7 @@ pub mod hadoop;
 pub mod kerberos;
 pub mod lines;
 pub mod relay;
+pub mod stored;
 pub mod volume;
 
 use std::fs::{self, File};
@@ -40,6 +41,26 @@ pub const TO_FILES: &str = "
 pub const TO_FILE_ROLL: &str = "
     sinks.k.type = file_roll
     sinks.k.sink.directory = {dir}/out";
+
+pub const TO_NOWHERE: &str = "sinks.k.type = null";
+
+/// A second channel `d`, whose sink `l` rolls into `second`.
+pub const SECOND_CHANNEL: &str = "
+    channels = c d
+    sinks = k l
+    sources.r.channels = c d
+    channels.d.type = file
+    channels.d.minimumRequiredSpace = 1048576
+    sinks.l.channel = d
+    sinks.l.type = hdfs
+    sinks.l.hdfs.path = file://{dir}/second
+    sinks.l.hdfs.fileType = DataStream";
+
+/// The channel `c` is soon full, since its sink waits for the folder `later`.
+pub const STALLED: &str = "
+    channels.c.maxBytes = 1048576
+    sinks.k.type = file_roll
+    sinks.k.sink.directory = {dir}/later";
 
 const WIRING: &str = "
     sources = r
@@ -324,10 +345,20 @@ impl Agent {
         wait_until(&format!("the log has {text:?}"), || self.log().contains(text));
     }
 
-    /// The port that its `netcat` source got.
+    /// The port that its source got.
     pub fn port(&self) -> u16 {
+        self.ports()[0]
+    }
+
+    /// Those that its sources got.
+    pub fn ports(&self) -> Vec<u16> {
         self.wait_for_log("INFO sink ");
-        self.log().split_once("tcp 127.0.0.1:").unwrap().1.split(' ').next().unwrap().parse().unwrap()
+        let log = self.log();
+        let sources = log.lines().filter(|line| line.contains("INFO source "));
+        sources
+            .flat_map(|line| line.split(' '))
+            .filter_map(|word| word.strip_prefix("127.0.0.1:")?.parse().ok())
+            .collect()
     }
 
     /// Sends SIGHUP, and returns what it logs until it has reloaded or refused to.
@@ -343,9 +374,17 @@ impl Agent {
     }
 
     pub fn peak_mib(&self) -> u64 {
+        self.kib("VmHWM:") / 1024
+    }
+
+    /// The same without its code, of which a build for debugging has several times as much.
+    pub fn peak_data_mib(&self) -> u64 {
+        (self.kib("VmHWM:") - self.kib("RssFile:")) / 1024
+    }
+
+    fn kib(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
-            / 1024
+        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     /// How many threads and sockets it has.
@@ -360,9 +399,18 @@ impl Agent {
 
     /// Sends SIGTERM, which must end it well, and returns its log.
     pub fn stop(mut self) -> String {
-        self.signal(Signal::TERM);
-        assert_eq!(self.child.wait().unwrap().code(), Some(0));
+        assert_eq!(self.terminate(), Some(0));
         self.log()
+    }
+
+    /// The same for a peer, whose exit means nothing.
+    pub fn end(mut self) {
+        self.terminate();
+    }
+
+    fn terminate(&mut self) -> Option<i32> {
+        self.signal(Signal::TERM);
+        self.child.wait().unwrap().code()
     }
 }
 

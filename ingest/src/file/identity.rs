@@ -41,8 +41,11 @@ impl Stamp {
 
     /// When the file last changed, on the monotonic clock.
     pub(crate) fn changed_at(&self) -> Instant {
-        let age =
-            flumen_host::since_epoch().saturating_sub(Duration::from_nanos(self.changed_ns.max(0) as u64));
-        Instant::now().checked_sub(age).unwrap_or_else(Instant::now)
+        Instant::now().checked_sub(age_of(self.changed_ns)).unwrap_or_else(Instant::now)
     }
+}
+
+/// How long ago a time of a stamp was. One in the future counts as now.
+pub(crate) fn age_of(time_ns: i64) -> Duration {
+    flumen_host::since_epoch().saturating_sub(Duration::from_nanos(time_ns.max(0) as u64))
 }

@@ -13,8 +13,8 @@ use super::lineage::Verdict;
 use super::scan::LINGER;
 use super::table::Number;
 use super::{Group, Reading, Tailer};
-use crate::file::Fault;
 use crate::file::chunk::{Bounds, Chunk};
+use crate::file::{Fault, gzip};
 use crate::{Outlet, Until};
 
 /// The files that have changed share this much time, and then the folders get a look.
@@ -81,7 +81,13 @@ impl Tailer {
             self.table.waiting.insert(number);
             return Ok(());
         }
+        let is_misnamed = file.is_archive()
+            && file.candidate.is_some()
+            && !gzip::has_magic(&*self.table.disk.follow(file.record.path())?)?;
         self.table.open(number)?;
+        if is_misnamed {
+            return Ok(self.ignore(number)?);
+        }
         if is_set_aside {
             self.confirm(number)?;
             self.table.close(number);

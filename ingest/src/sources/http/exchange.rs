@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::handler::Handler;
+use super::handler::{Handler, Head};
 use crate::socket::Shared;
 use crate::socket::held::Held;
 use crate::socket::listener::Closing;
@@ -50,8 +50,10 @@ pub(super) async fn serve(
     rules: Arc<Rules>,
 ) -> Result<()> {
     // One that says nothing gets no buffers.
+    let mut first = [0];
     tokio::select! {
-        _ = stream.readable() => {}
+        biased;
+        _ = stream.peek(&mut first) => {}
         () = closing.begun() => return Ok(()),
         () = tokio::time::sleep(IDLE_TIME) => return Ok(()),
     }
@@ -90,7 +92,7 @@ fn response(stored: Result<(), Refusal>) -> Response<String> {
 }
 
 async fn store(request: Request<Incoming>, shared: &Shared, rules: &Rules) -> Result<(), Refusal> {
-    let (head, mut body) = request.into_parts();
+    let (head, mut body) = Head::take(request);
     let mut held = Held::new(&shared.allowance);
     let received = match head.method {
         Method::GET | Method::POST => receive(&mut body, &mut held, rules.max_bytes).await,
@@ -101,7 +103,7 @@ async fn store(request: Request<Incoming>, shared: &Shared, rules: &Rules) -> Re
     };
     if let Err(refusal) = received {
         // Asking for a body that has been held back would have it sent.
-        if held.len() > 0 || !head.headers.contains_key(header::EXPECT) {
+        if held.len() > 0 || !head.holds_body_back {
             held.clear();
             let _ =
                 timeout(DISCARDING_TIME, async { while let Ok(Some(_)) = next_piece(&mut body).await {} })

@@ -2,9 +2,8 @@
 
 use flumen_component::Value;
 use flumen_wal::Batch;
-use hyper::StatusCode;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use hyper::http::request::Parts;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
+use hyper::{Method, Request, StatusCode};
 
 use super::exchange::Refusal;
 use super::json;
@@ -35,29 +34,54 @@ impl Value for Handler {
     }
 }
 
+/// What counts of a request's head. It is a copy, since the original would keep the buffer that it was read into.
+pub(super) struct Head {
+    pub method: Method,
+    pub holds_body_back: bool,
+    query: String,
+    content_type: Option<String>,
+    encoding: Option<String>,
+}
+
+impl Head {
+    pub(super) fn take<B>(request: Request<B>) -> (Self, B) {
+        let header = |name| {
+            request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        let head = Self {
+            method: request.method().clone(),
+            holds_body_back: header(EXPECT).is_some(),
+            query: request.uri().query().unwrap_or_default().to_owned(),
+            content_type: header(CONTENT_TYPE),
+            encoding: header(CONTENT_ENCODING),
+        };
+        (head, request.into_body())
+    }
+}
+
 impl Handler {
     pub(super) fn events(
         self,
-        head: &Parts,
+        head: &Head,
         body: Vec<u8>,
         mandatory: &[String],
     ) -> Result<Batch<'static>, Refusal> {
-        let header = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let unsupported = |message| Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, message);
         let Self::Blob { keeps_content_type } = self else {
             if let Some(encoding) =
-                header(CONTENT_ENCODING).filter(|name| !name.eq_ignore_ascii_case("identity"))
+                head.encoding.as_ref().filter(|name| !name.eq_ignore_ascii_case("identity"))
             {
                 return Err(unsupported(format!(
                     "the encoding {encoding:?} cannot be read; send plain JSON"
                 )));
             }
-            let charset = Unicode::of(&header(CONTENT_TYPE).unwrap_or_default()).map_err(unsupported)?;
+            let charset =
+                Unicode::of(head.content_type.as_deref().unwrap_or_default()).map_err(unsupported)?;
             return json::events(&body, charset).map_err(|message| Refusal(StatusCode::BAD_REQUEST, message));
         };
 
         let mut headers = Headers::default();
-        for (name, value) in form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()) {
+        for (name, value) in form_urlencoded::parse(head.query.as_bytes()) {
             if headers.get(&name).is_none() {
                 headers.set(&name, &value);
             }
@@ -66,9 +90,9 @@ impl Handler {
             return Err(Refusal(StatusCode::BAD_REQUEST, format!("the query has no parameter {missing}")));
         }
         if let Some(value) =
-            header(CONTENT_TYPE).filter(|_| keeps_content_type && headers.get("Content-Type").is_none())
+            head.content_type.as_ref().filter(|_| keeps_content_type && headers.get("Content-Type").is_none())
         {
-            headers.set("Content-Type", &value);
+            headers.set("Content-Type", value);
         }
         let mut batch = Batch::of_body(body);
         headers.iter().for_each(|(name, value)| batch.share_header(name, value));

@@ -10,10 +10,12 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::MAX_HEADERS;
 use super::unicode::Unicode;
 use crate::Headers;
 use crate::gather::Gatherer;
+
+/// Of one event. Looking one up takes a pass over all.
+const MAX_HEADERS: usize = 1000;
 
 /// The bodies stay in the charset of the request, as in Flume.
 pub(super) fn events(request: &[u8], charset: Unicode) -> Result<Batch<'static>, String> {

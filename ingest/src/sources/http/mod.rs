@@ -16,9 +16,6 @@ use crate::socket::address::{Host, Transport};
 use exchange::Rules;
 use handler::Handler;
 
-/// Of one event. Looking one up takes a pass over all.
-const MAX_HEADERS: usize = 1000;
-
 settings! {
     struct Settings {
         /// The port to listen on.

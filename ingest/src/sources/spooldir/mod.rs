@@ -2,9 +2,9 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | [`folder`] | Which files are waiting, and in which order |
+//! | [`folder`], [`survey`] | Which files are waiting, and in which order |
 //! | [`spooler`], [`troubles`] | The steps that each goes through, and those that fail |
-//! | [`records`] | How far each has been read |
+//! | [`reading`], [`records`] | Sending its events, and how far that has got |
 //! | [`deserializer`], [`avro`] | From a file to events |
 //! | [`completion`], [`tracker`] | Renaming, deleting or marking; and taking over from Flume |
 
@@ -12,8 +12,10 @@ mod avro;
 mod completion;
 mod deserializer;
 mod folder;
+mod reading;
 mod records;
 mod spooler;
+mod survey;
 mod tracker;
 mod troubles;
 

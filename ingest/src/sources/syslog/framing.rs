@@ -6,8 +6,22 @@ use crate::socket::messages::{Ending, Next};
 /// Enough for any length that a sender could mean.
 const MAX_COUNT_DIGITS: usize = 9;
 
+/// Passes on the whole messages that `input` begins with. Returns the length of their frames, and what follows.
+pub(super) fn take_all(input: &[u8], max_bytes: usize, mut take: impl FnMut(&[u8])) -> (usize, Next) {
+    let mut taken = 0;
+    loop {
+        match front(&input[taken..], max_bytes) {
+            Ok((message, len)) => {
+                take(message);
+                taken += len;
+            }
+            Err(next) => return (taken, next),
+        }
+    }
+}
+
 /// The first message of `input` and the length of its frame, or else what there is in its place.
-pub(super) fn front(input: &[u8], max_bytes: usize) -> Result<(&[u8], usize), Next> {
+fn front(input: &[u8], max_bytes: usize) -> Result<(&[u8], usize), Next> {
     if let Some((start, count)) = octet_count(input) {
         let end = start + count;
         return match input.get(start..end) {
@@ -70,16 +84,9 @@ mod tests {
         type Error = Infallible;
 
         fn take(&mut self, input: &[u8]) -> Result<(usize, Next), Infallible> {
-            let mut taken = 0;
-            loop {
-                match front(&input[taken..], MAX_BYTES) {
-                    Ok((message, len)) => {
-                        self.push(Some(String::from_utf8(message.into()).unwrap()));
-                        taken += len;
-                    }
-                    Err(next) => return Ok((taken, next)),
-                }
-            }
+            Ok(take_all(input, MAX_BYTES, |message| {
+                self.push(Some(String::from_utf8(message.into()).unwrap()))
+            }))
         }
 
         fn refuse(&mut self, _: Dropped) {

@@ -184,16 +184,10 @@ impl Protocol for Syslog {
     const REPLIES: bool = false;
 
     fn take(&mut self, input: &[u8], outlet: &mut Outlet, _: &mut Replies) -> Result<(usize, Next)> {
-        let (mut taken, mut events) = (0, Gatherer::with_room_for(input.len()));
-        let next = loop {
-            match framing::front(&input[taken..], self.max_line.0) {
-                Ok((message, len)) => {
-                    self.maker.add(message, false, &self.sender, &mut events);
-                    taken += len;
-                }
-                Err(next) => break next,
-            }
-        };
+        let mut events = Gatherer::with_room_for(input.len());
+        let (taken, next) = framing::take_all(input, self.max_line.0, |message| {
+            self.maker.add(message, false, &self.sender, &mut events)
+        });
         if taken > 0 {
             outlet.send(&events.finish())?;
         }

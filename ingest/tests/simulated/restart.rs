@@ -1,75 +1,33 @@
 //! What the tailer makes of files that have changed across a restart of the simulated machine.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen_component::{Entry, Environment, Place, Section, Stop, Value, Zone};
-use flumen_host::disk::{self, Access, Disk};
+use flumen_host::disk::{self, Disk};
 use flumen_host::sim::{self, SimDisk};
 use flumen_host::thread::sleep;
-use flumen_ingest::{Outlet, SOURCES, Until};
-use flumen_wal::{Log, Options};
+
+use crate::{lines, write};
 
 const LIVE: &str = "/app.log";
-
-fn lines(name: &str, numbers: Range<u32>) -> String {
-    numbers.map(|number| format!("{name} {number:04} GET /index.html HTTP/1.1 200\n")).collect()
-}
 
 /// Longer than what the tailer hashes of a file's head.
 fn banner() -> String {
     lines("banner", 0..40)
 }
 
-/// Replaces the content, and keeps the inode if there is one.
-fn write(disk: &SimDisk, path: &str, text: &str) {
-    sleep(Duration::from_secs(1));
-    let mut file =
-        disk.edit(Path::new(path)).or_else(|_| disk.create(Path::new(path), Access::Owner)).unwrap();
-    file.truncate(0)
-        .and_then(|()| file.write_at(text.as_bytes(), 0))
-        .and_then(|()| file.sync("test"))
-        .unwrap();
-    disk.sync_dir(Path::new("/"), "test").unwrap();
-}
-
 /// Tails to the present end, and returns the lines that this added to the log, in sorted order.
 fn drain(disk: &SimDisk) -> Vec<String> {
-    let disk: Arc<dyn Disk> = Arc::new(disk.clone());
-    let place = Place { file: Path::new("flume.conf").into(), line: 1 };
-    let keys = [("filegroups", "g"), ("filegroups.g", LIVE), ("positionFile", "/data/positions.json")];
-    let entries =
-        keys.map(|(key, value)| (format!("r.{key}"), Entry { value: value.into(), place: place.clone() }));
-    let zone = Zone::parse("UTC").unwrap();
-    let environment = Environment {
-        disk: Arc::clone(&disk),
-        zone,
-        home: None,
-        conf_dir: None,
-        properties: Default::default(),
-        is_check: false,
-        max_open_files: 8,
-    };
-    let kind = SOURCES.get("taildir").unwrap();
-    let (entries, mut problems) = (BTreeMap::from(entries), Vec::new());
-    let mut source =
-        (kind.build)(&mut Section::new("r.".into(), &entries, place, &mut problems), &environment).unwrap();
-
-    let log = Arc::new(
-        Log::open(Path::new("/data/c"), Options { disk, segment_bytes: 1 << 16, ..Options::default() })
-            .unwrap(),
-    );
-    let (mut reader, mut added) = (log.reader(), Vec::new());
-    reader.seek(log.offsets().end);
-    let mut outlet = Outlet::new("r".into(), vec![Arc::clone(&log)], vec![log.id()], Stop::default());
-    source.start(&mut outlet).and_then(|()| source.run(outlet, Until::PresentEnd)).unwrap();
-    while let Some(events) = reader.read().unwrap() {
-        added.extend(events.text());
-    }
-    sorted(str::from_utf8(&added).unwrap())
+    let keys = [
+        ("type", "taildir"),
+        ("filegroups", "g"),
+        ("filegroups.g", LIVE),
+        ("positionFile", "/data/positions.json"),
+    ];
+    let (mut added, _) = crate::drain(Arc::new(disk.clone()), &["/data/c"], &keys);
+    added.sort();
+    added
 }
 
 fn sorted(text: &str) -> Vec<String> {
