@@ -199,7 +199,8 @@ fn a_blob_is_a_whole_file_and_past_its_limit_is_split_and_marked() {
 const SCHEMA: &str = r#"{"type":"record","name":"Visit","namespace":"web","doc":"One","fields":[
     {"name":"at","type":{"type":"long","logicalType":"timestamp-millis"}},
     {"name":"tags","type":{"type":"map","values":{"type":"array","items":"double"}}},
-    {"name":"key","type":{"type":"fixed","name":"Key","size":2}},
+    {"name":"key","type":{"type":"fixed","name":"Key","namespace":"ids","size":2}},
+    {"name":"kind","type":{"type":"enum","name":"Kind","symbols":["A","B"]},"default":"A"},
     {"name":"from","type":["null","Visit"]}]}"#;
 
 /// A container of several blocks, and its records.
@@ -210,6 +211,7 @@ pub fn container(codec: Codec, count: i64) -> (Vec<u8>, Vec<Vec<u8>>) {
             ("at", Value::TimestampMillis(1 << 40 | at << 13 | 0x1FFF)),
             ("tags", tags),
             ("key", Value::Fixed(2, b"ab".into())),
+            ("kind", Value::Enum(1, "B".into())),
             ("from", from),
         ];
         Value::Record(fields.map(|(name, value)| (name.to_owned(), value)).into())
@@ -234,7 +236,7 @@ fn avro_records_are_passed_on_as_their_bytes_and_a_cut_container_goes_on_when_it
         expected.extend(
             records
                 .iter()
-                .map(|record| show([("flume.avro.schema.hash", "5de743f9ecef7269")].into_iter(), record)),
+                .map(|record| show([("flume.avro.schema.hash", "44bee26d077e80a2")].into_iter(), record)),
         );
         fs::write(site.path("last"), &file[file.len() - 1..]).unwrap();
     }

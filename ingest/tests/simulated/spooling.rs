@@ -16,7 +16,7 @@ const FILES: [&str; 3] = ["a", "b", "c"];
 fn spool(disk: Arc<dyn Disk>, policy: (&str, &str)) -> Vec<String> {
     let keys = [("type", "spooldir"), ("spoolDir", "/in"), ("selector.type", "load_balancing"), policy];
     // So that a file takes many batches.
-    let keys = [&keys[..], &[("deserializer", "blob"), ("deserializer.maxBlobLength", "74")]].concat();
+    let keys = [&keys[..], &[("deserializer", "blob"), ("deserializer.maxBlobLength", "72")]].concat();
     let (_, all) = drain(disk, &["/data/c", "/data/d"], &keys);
     let mut lines: Vec<_> = all.iter().flat_map(|blob| blob.lines().map(str::to_owned)).collect();
     lines.sort();

@@ -1,12 +1,12 @@
 //! Avro container files, as the bytes of each record.
 
+mod canonical;
 mod shape;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 
-use apache_avro::rabin::Rabin;
-use apache_avro::{Codec, Schema};
+use apache_avro::Codec;
 use flumen_component::choice;
 use flumen_host::disk::{Followed, Stream};
 use flumen_wal::Batch;
@@ -123,11 +123,12 @@ impl Records {
     pub(super) fn open(file: &dyn Followed, unwanted: u64, header: SchemaHeader) -> io::Result<Self> {
         let container = Container::open(file)?;
         let text = container.metadata.get("avro.schema").ok_or_else(|| malformed("it has no schema"))?;
-        let schema = Schema::parse_str(text).map_err(malformed)?;
-        let shapes = Shapes::of(&schema.canonical_form())
-            .ok_or_else(|| malformed("its schema has an unknown type"))?;
+        let form = serde_json::from_str(text).ok().and_then(|schema| canonical::form(&schema, ""));
+        let (shapes, form) = form
+            .and_then(|form| Some((Shapes::of(&form)?, form)))
+            .ok_or_else(|| malformed("its schema is not valid"))?;
         let header = match header {
-            SchemaHeader::Hash => ("flume.avro.schema.hash", schema.fingerprint::<Rabin>().to_string()),
+            SchemaHeader::Hash => ("flume.avro.schema.hash", canonical::hash(&form)),
             SchemaHeader::Literal => ("flume.avro.schema.literal", text.clone()),
         };
         Ok(Self { container, shapes, header, unwanted, data: Vec::new(), taken: 0, left: 0 })

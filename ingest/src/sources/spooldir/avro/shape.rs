@@ -55,7 +55,7 @@ impl Shapes {
                 "string" | "bytes" => Shape::Prefixed,
                 "array" => Shape::Array(self.add(&schema["items"])?),
                 "map" => Shape::Map(self.add(&schema["values"])?),
-                "record" | "error" => {
+                "record" => {
                     let fields = schema["fields"].as_array()?.iter().map(|field| self.add(&field["type"]));
                     let mut fields = fields.collect::<Option<Vec<_>>>()?;
                     // What takes no bytes must take no time either, or a small file could take for ever.
