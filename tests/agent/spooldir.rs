@@ -236,7 +236,7 @@ fn avro_records_are_passed_on_as_their_bytes_and_a_cut_container_goes_on_when_it
         expected.extend(
             records
                 .iter()
-                .map(|record| show([("flume.avro.schema.hash", "44bee26d077e80a2")].into_iter(), record)),
+                .map(|record| show([("flume.avro.schema.hash", "8258726a39415487")].into_iter(), record)),
         );
         fs::write(site.path("last"), &file[file.len() - 1..]).unwrap();
     }
