@@ -75,26 +75,7 @@ const PEERS: [Peer; 3] = [
     Format template
     Template {log}
 ",
-        for_syslog: "\
-[SERVICE]
-    Flush 0.05
-    Parsers_File {work}/parsers.conf
-[INPUT]
-    Name syslog
-    Mode {transport}
-    Listen 127.0.0.1
-    Port {port}
-    Parser syslog
-    Buffer_Chunk_Size 256K
-    Receive_Buffer_Size 16M
-[OUTPUT]
-    Name file
-    Match *
-    Path {work}/out
-    File lines
-    Format template
-    Template {log}
-",
+        for_syslog: "",
     },
     Peer {
         program: "rsyslogd",
@@ -140,16 +121,15 @@ log {
     },
 ];
 
-const FLUENT_BIT_PARSERS: &str = r"[PARSER]
-    Name syslog
-    Format regex
-    Regex ^<(?<pri>\d+)>(?<time>.{15}) (?<host>\S+) (?<log>.*)$
-";
-
 /// The peers that are on `PATH`, the fastest first.
 pub fn installed() -> impl Iterator<Item = &'static Peer> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     PEERS.iter().filter(move |peer| std::env::split_paths(&path).any(|dir| dir.join(peer.program).is_file()))
+}
+
+/// The syslog daemons among them.
+pub fn for_syslog() -> impl Iterator<Item = &'static Peer> {
+    installed().filter(|peer| !peer.for_syslog.is_empty())
 }
 
 impl Peer {
@@ -159,7 +139,6 @@ impl Peer {
         let fill = |text: &str| text.replace("{work}", work.path().to_str().unwrap());
         fs::create_dir(work.path().join("out")).unwrap();
         fs::write(work.path().join("peer.conf"), fill(configuration)).unwrap();
-        fs::write(work.path().join("parsers.conf"), FLUENT_BIT_PARSERS).unwrap();
         let mut command = Command::new(self.program);
         command.args(self.arguments.split(' ').map(fill));
         (work, command)

@@ -94,7 +94,7 @@ pub fn syslog() {
             ("`syslogtcp`", Box::new(move || ours("syslogtcp"))),
             ("`multiport_syslogtcp`", Box::new(move || ours("multiport_syslogtcp"))),
         ];
-        for peer in peers::installed() {
+        for peer in peers::for_syslog() {
             let run = move || {
                 let port = free_port();
                 let (work, mut command) = peer.listening("tcp", port);
@@ -134,7 +134,7 @@ pub fn udp() {
         ("`syslogudp`", Box::new(|| ours("syslogudp", bodies))),
         ("`netcatudp`", Box::new(|| ours("netcatudp", input.bytes))),
     ];
-    for peer in peers::installed() {
+    for peer in peers::for_syslog() {
         let run = move || {
             let port = free_port();
             let (work, mut command) = peer.listening("udp", port);

@@ -22,6 +22,9 @@ use crate::outlet::FULL_LOG_POLL;
 /// After a stop, a connection is closed once nothing has come for this long.
 const LAST_WORD: Duration = Duration::from_millis(100);
 
+/// So many syncs may be outstanding before a sender is answered.
+const MAX_AWAITED: usize = 16;
+
 /// What a source makes of a connection's bytes.
 pub(crate) trait Protocol {
     /// Whether the sender is ever told anything.
@@ -58,9 +61,13 @@ enum State {
 impl<P: Protocol> Connection<P> {
     pub(crate) async fn serve(mut self, mut closing: Closing) -> Result<()> {
         let mut messages = Messages::new(self.max_line.0, Held::new(&self.shared.allowance));
-        let (mut replies, mut state) = (Replies::default(), State::Open);
+        let (mut replies, mut state, mut has_read) = (Replies::default(), State::Open, false);
         loop {
-            replies.write_to(&self.stream).await?;
+            // While a flood lasts, the next read need not wait for the last one's sync.
+            if !std::mem::take(&mut has_read) || replies.awaited.len() >= MAX_AWAITED || state == State::Ended
+            {
+                replies.write_to(&self.stream).await?;
+            }
             let reads = state != State::Ended && replies.has_room();
             let interest = match (reads, replies.is_empty()) {
                 (true, true) => Interest::READABLE,
@@ -86,11 +93,13 @@ impl<P: Protocol> Connection<P> {
                 continue;
             }
             while !self.shared.outlet.borrow().has_room() {
+                replies.write_to(&self.stream).await?;
                 sleep(FULL_LOG_POLL).await;
             }
             if !self.read(&mut messages, &mut replies)? {
                 state = State::Ended;
             }
+            has_read = true;
             // Or a flood would keep the thread for as long as it lasts.
             tokio::task::yield_now().await;
         }
