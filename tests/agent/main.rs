@@ -16,6 +16,7 @@ mod docs;
 mod exec;
 mod export;
 mod file_roll;
+mod formats;
 mod generators;
 mod hdfs;
 mod hdfs_configuration;

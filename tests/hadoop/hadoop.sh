@@ -7,6 +7,7 @@ usage() {
 usage: hadoop.sh fetch
        hadoop.sh cluster DIR [--namenodes N] [--datanodes N] [--port P] [-Dkey=value ...]
        hadoop.sh dfs ARGS...
+       hadoop.sh read FROM_URI TO_DIR
 
 fetch    Downloads and compiles into target/hadoop/. The others do so on first use.
 cluster  Runs a NameNode and N (default 3) DataNodes, with storage and hadoop.log in DIR.
@@ -21,6 +22,7 @@ cluster  Runs a NameNode and N (default 3) DataNodes, with storage and hadoop.lo
            dfs, dfsadmin, ec, crypto or key ARGS: "ok", and Hadoop's output with a tab before each line
          A failed command answers "error: ...". Exits when stdin closes.
 dfs      Same as "hdfs dfs ARGS...". Paths without hdfs://HOST:PORT are local.
+read     Decodes the files in each folder of FROM_URI, as Reader.java says.
 
 fetch-2 and cluster-2 are the same for Hadoop 2.
 EOF
@@ -86,6 +88,10 @@ case ${1-} in
   dfs)
     fetch
     exec "${java[@]}" -Xmx256m org.apache.hadoop.fs.FsShell "${@:2}"
+    ;;
+  read)
+    fetch
+    exec "${java[@]}" -Xmx256m "$here/Reader.java" "${@:2}"
     ;;
   *)
     usage

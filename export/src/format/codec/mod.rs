@@ -20,7 +20,10 @@ pub(super) use stream::Stream;
 const BUFFER_BYTES: usize = 256 << 10;
 const SNAPPY_CHUNK_BYTES: usize = BUFFER_BYTES - BUFFER_BYTES / 6 - 32;
 const LZ4_CHUNK_BYTES: usize = BUFFER_BYTES - BUFFER_BYTES / 255 - 16;
-const LZO_CHUNK_BYTES: usize = BUFFER_BYTES - BUFFER_BYTES / 16 - 67;
+
+/// hadoop-lzo's own default is 256 KiB too, but Hadoop 3's `core-default.xml` overrides it.
+const LZO_BUFFER_BYTES: usize = 64 << 10;
+const LZO_CHUNK_BYTES: usize = LZO_BUFFER_BYTES - LZO_BUFFER_BYTES / 16 - 67;
 
 /// An empty block with the flag that ends a raw deflate stream.
 pub(super) const LAST_DEFLATE_BLOCK: [u8; 2] = [3, 0];
@@ -101,7 +104,7 @@ impl Codec {
             Self::Bzip2 => bzip::BLOCK_BYTES,
             Self::Snappy => 4 * SNAPPY_CHUNK_BYTES,
             Self::Lz4 => 4 * LZ4_CHUNK_BYTES,
-            Self::Lzo | Self::Lzop => 4 * LZO_CHUNK_BYTES,
+            Self::Lzo | Self::Lzop => 16 * LZO_CHUNK_BYTES,
         }
     }
 
