@@ -74,6 +74,15 @@ impl Format {
         self.built_in().copied().filter(|_| self.codec.is_none())
     }
 
+    /// About how much more than its body this event takes, before compression.
+    pub(crate) fn overhead(&self, event: Event<'_>) -> u64 {
+        match self.built_in() {
+            Some(Lines::Text { .. }) => 1,
+            _ if self.built_in::<SequenceFile>().is_some() || self.built_in::<AvroDatum>().is_some() => 20,
+            _ => event.headers().map(|(name, value)| (name.len() + value.len() + 6) as u64).sum::<u64>() + 80,
+        }
+    }
+
     /// The front of `events` that has one verdict. Only events with a shape may be written.
     pub(crate) fn judge<'a>(&self, events: Events<'a>) -> Result<(Events<'a>, Verdict)> {
         if self.built_in::<Lines>().is_some() {

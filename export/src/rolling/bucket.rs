@@ -14,6 +14,7 @@ use flumen_wal::{Events, OffsetSet};
 
 use super::closer::Ended;
 use super::commit::{self, Attempt, Intent};
+use super::gathered::Gathered;
 use super::policy::Size;
 use super::{Destination, Ledger, Naming};
 use crate::format::Encoder;
@@ -28,6 +29,10 @@ pub(super) struct Bucket {
     file: Option<OpenFile>,
     pub waiting: OffsetSet,
     pub waiting_size: Size,
+    /// The most that the format has been seen to add to a waiting event.
+    overhead: u64,
+    /// Whether a file that it opens is [`Gathered`].
+    pub gathers: bool,
     /// When its oldest uncommitted event came, and its newest.
     pub first_event_at: Instant,
     pub last_event_at: Instant,
@@ -46,6 +51,7 @@ struct OpenFile {
     intent: Intent,
     size: Size,
     is_flushed: bool,
+    is_gathered: bool,
 }
 
 /// The folder, a slash and the file prefix.
@@ -71,6 +77,8 @@ impl Bucket {
             file: None,
             waiting: OffsetSet::default(),
             waiting_size: Size::default(),
+            overhead: 0,
+            gathers: false,
             first_event_at: Instant::now(),
             last_event_at: Instant::now(),
             runs: 0,
@@ -85,6 +93,11 @@ impl Bucket {
         self.file.is_some()
     }
 
+    /// Whether its open file is in memory only. Outside a pass, that waits to be finished.
+    pub(super) fn is_gathered(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.is_gathered)
+    }
+
     pub(super) fn holds_events(&self) -> bool {
         self.is_open() || !self.waiting.is_empty()
     }
@@ -96,6 +109,19 @@ impl Bucket {
         }
         self.last_event_at = now;
         self.runs += usize::from(std::mem::replace(&mut self.end_offset, offsets.end) != offsets.start);
+    }
+
+    /// Leaves events in the log for now.
+    pub(super) fn wait(&mut self, events: Events<'_>, destination: &Destination) {
+        let Some(first) = events.iter().next() else { return };
+        self.waiting.insert(events.offsets());
+        self.waiting_size += Size::of(events);
+        self.overhead = self.overhead.max(destination.format.overhead(first));
+    }
+
+    /// About what the waiting events come to in a file.
+    pub(super) fn waiting_bytes(&self) -> u64 {
+        self.waiting_size.body_bytes + self.waiting_size.events * self.overhead
     }
 
     /// At least as many as the separate runs of offsets that it holds, which are what costs memory.
@@ -151,16 +177,25 @@ impl Bucket {
             is_untried: true,
         };
         let context = || format!("cannot create {root}{}", intent.in_use);
-        // A refusal makes nothing. After anything else, the file may be there.
-        let upload = destination.store.create(&intent.in_use).with_context(context).inspect_err(|error| {
-            self.strays.extend((!concerns_one_path(error)).then(|| intent.in_use.clone()))
-        })?;
+        let upload = match self.gathers {
+            true => Box::new(Gathered::new(&destination.store, &intent.in_use)),
+            // A refusal makes nothing. After anything else, the file may be there.
+            false => destination.store.create(&intent.in_use).with_context(context).inspect_err(|error| {
+                self.strays.extend((!concerns_one_path(error)).then(|| intent.in_use.clone()))
+            })?,
+        };
         let encoder =
             Encoder::new(&destination.format, events.iter().next().expect("there are events"), upload);
         let encoder =
             encoder.with_context(context).inspect_err(|_| self.strays.push(intent.in_use.clone()))?;
         ledger.meter().opened_files.add(1);
-        self.file = Some(OpenFile { encoder, intent, size: Size::default(), is_flushed: true });
+        self.file = Some(OpenFile {
+            encoder,
+            intent,
+            size: Size::default(),
+            is_flushed: true,
+            is_gathered: self.gathers,
+        });
         Ok(())
     }
 
@@ -214,16 +249,22 @@ impl Bucket {
 
     /// Gives up the open file. Its events wait again.
     pub(super) fn void(&mut self) {
-        if let Some(file) = self.file.take() {
-            self.take_back(file.intent, file.size);
+        match self.file.take() {
+            Some(file) if file.is_gathered => self.wait_again(&file.intent, file.size),
+            Some(file) => self.take_back(file.intent, file.size),
+            None => {}
         }
     }
 
     /// Gives up a file that had ended.
     pub(super) fn take_back(&mut self, intent: Intent, size: Size) {
+        self.wait_again(&intent, size);
+        self.strays.extend(intent.in_use_paths());
+    }
+
+    fn wait_again(&mut self, intent: &Intent, size: Size) {
         self.waiting.merge(&intent.offsets);
         self.waiting_size += size;
-        self.strays.extend(intent.in_use_paths());
     }
 
     /// Gives up the open file and all its events.

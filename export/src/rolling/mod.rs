@@ -8,6 +8,7 @@ mod blueprint;
 mod bucket;
 mod closer;
 mod commit;
+mod gathered;
 mod ledger;
 mod policy;
 mod pool;
@@ -31,7 +32,6 @@ use bucket::Bucket;
 use closer::Ended;
 pub(crate) use commit::{Attempt, Intent, publish, sync_folders};
 pub(crate) use ledger::Ledger;
-use policy::Size;
 pub(crate) use policy::{Naming, Roll};
 pub(crate) use pool::OnRefusal;
 use pool::{Demand, Pool};
@@ -51,6 +51,10 @@ const FLUSH_AFTER: Duration = Duration::from_millis(250);
 /// Bounds the memory for offsets, here and in the log's delivery state. When healthy buckets hold
 /// half of it they roll; at all of it, which takes folders that are refused, the sink takes no more.
 const MAX_RUNS: usize = 4 << 20;
+
+/// While there is a backlog, this many buckets may hold events whatever is configured. To end the least
+/// recently used would make a file of each one's share of every few batches.
+const BACKLOG_BUCKETS: usize = 10_000;
 
 pub(crate) struct RollingWriter {
     /// By their keys: the stem, and the shape of their events if they have one.
@@ -107,10 +111,7 @@ impl RollingWriter {
         };
         bucket.note_arrival(events.offsets(), self.turn_began);
         let unwritten = self.pool.stream(key, bucket, events, ledger)?;
-        if !unwritten.is_empty() {
-            bucket.waiting.insert(unwritten.offsets());
-            bucket.waiting_size += Size::of(unwritten);
-        }
+        bucket.wait(unwritten, &self.pool.destination);
         Ok(())
     }
 
@@ -158,12 +159,15 @@ impl RollingWriter {
         let healthy = self.buckets.values().filter(|bucket| !bucket.retry.is_failing());
         let is_scattered = healthy.map(Bucket::runs).sum::<usize>() > MAX_RUNS / 2;
         let mut live: Vec<_> = self.buckets.iter_mut().filter(|(_, bucket)| bucket.holds_events()).collect();
-        let surplus = live.len().saturating_sub(self.max_buckets);
+        let allowed =
+            if pace == Pace::Busy { self.max_buckets.max(BACKLOG_BUCKETS) } else { self.max_buckets };
+        let surplus = live.len().saturating_sub(allowed);
         if surplus > 0 {
             live.select_nth_unstable_by_key(surplus, |(_, bucket)| bucket.last_event_at);
         }
 
         let mut behind = Vec::new();
+        self.pool.begin_turn();
         for (rank, (key, bucket)) in live.into_iter().enumerate() {
             let deadline = roll.deadline(bucket.first_event_at, bucket.last_event_at);
             let is_forced =
@@ -177,6 +181,8 @@ impl RollingWriter {
                         None => behind.push(Demand { key, bucket, is_due }),
                     }
                 }
+            } else if bucket.is_gathered() {
+                self.pool.hand_over(key, bucket, pace == Pace::Stop);
             } else if is_due {
                 self.pool.finish(key, bucket);
             } else if bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER {

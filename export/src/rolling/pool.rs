@@ -17,6 +17,12 @@ use crate::store::{concerns_one_path, is_refused_for_good};
 /// Buckets that stream. As many again can be read back in one pass over the log.
 const MAX_STREAMS: usize = 32;
 
+/// One pass also serves as many small buckets as fit in this much memory.
+const GATHERED_BYTES: u64 = 12 << 20;
+
+/// What a gathered file takes beside its bytes.
+const GATHERED_FILE_BYTES: u64 = 2 << 10;
+
 /// Files that are being synced and closed at once.
 const MAX_CLOSING: usize = 16;
 
@@ -91,6 +97,9 @@ impl Pool {
         events: Events<'a>,
         ledger: &mut dyn Ledger,
     ) -> Result<Events<'a>> {
+        if bucket.is_gathered() {
+            return Ok(events);
+        }
         let may_open = bucket.is_open() || self.open < self.max_streams;
         self.write(key, bucket, events, ledger, |_, _| may_open)
     }
@@ -136,6 +145,16 @@ impl Pool {
         if let Some((file, finish)) = bucket.end_file(key, &self.destination) {
             self.open -= 1;
             self.closer.close(file, finish);
+        }
+    }
+
+    /// Finishes a gathered file if the turn has time for that. A stop has none, and gives it up.
+    pub(super) fn hand_over(&mut self, key: &str, bucket: &mut Bucket, is_stopping: bool) {
+        if is_stopping {
+            bucket.void();
+            self.open -= 1;
+        } else if !self.is_out_of_time() {
+            self.finish(key, bucket);
         }
     }
 
@@ -186,14 +205,41 @@ impl Pool {
     /// Reads waiting buckets back from the log, oldest first, several in each pass.
     pub(super) fn catch_up(&mut self, mut demands: Vec<Demand<'_>>, ledger: &mut dyn Ledger) -> Result<()> {
         demands.sort_by_cached_key(|demand| demand.bucket.oldest_offset());
-        self.begin_turn();
-        for pass in demands.chunks_mut(self.max_streams) {
-            if self.turn_began.is_some() && self.is_out_of_time() {
-                break;
-            }
-            self.pass(pass, ledger)?;
+        let mut rest = &mut demands[..];
+        while !rest.is_empty() && (self.turn_began.is_none() || !self.is_out_of_time()) {
+            let count = self.plan_pass(rest);
+            let pass = rest.split_off_mut(..count).expect("it has counted them");
+            let passed = self.pass(pass, ledger);
+            pass.iter_mut().for_each(|demand| demand.bucket.gathers = false);
+            passed?;
         }
         Ok(())
+    }
+
+    /// Says how many of `demands` the next pass serves, and marks those whose files it gathers.
+    fn plan_pass(&self, demands: &mut [Demand<'_>]) -> usize {
+        let (mut files, mut room) = (0, GATHERED_BYTES);
+        for (index, Demand { bucket, is_due, .. }) in demands.iter_mut().enumerate() {
+            let bytes = bucket.waiting_bytes() + GATHERED_FILE_BYTES;
+            let goes_on_streaming = !*is_due && index < self.free_streams();
+            // A folder that has failed is tried before its events are read.
+            if bytes <= room.min(GATHERED_BYTES / self.max_streams as u64)
+                && !goes_on_streaming
+                && !bucket.retry.is_failing()
+            {
+                (bucket.gathers, room) = (true, room - bytes);
+            } else if files < self.max_streams {
+                files += 1;
+            } else {
+                return index;
+            }
+        }
+        demands.len()
+    }
+
+    /// So many of the first demands of a pass can keep their files open afterwards.
+    fn free_streams(&self) -> usize {
+        self.max_streams.saturating_sub(self.open)
     }
 
     fn pass(&mut self, demands: &mut [Demand<'_>], ledger: &mut dyn Ledger) -> Result<()> {
@@ -202,9 +248,9 @@ impl Pool {
         if !announcements.is_empty() {
             ledger.announce(&announcements)?;
         }
-        // A bucket that failed is written out in full, since only that shows whether it works again.
-        let free_streams = self.max_streams.saturating_sub(self.open);
+        let free_streams = self.free_streams();
         let may_stream = |index: usize| index < free_streams;
+        // A bucket that failed is written out in full, since only that shows whether it works again.
         demands.iter_mut().for_each(|demand| demand.is_due |= demand.bucket.retry.is_failing());
 
         let sets: Vec<_> = demands.iter_mut().map(|demand| mem::take(&mut demand.bucket.waiting)).collect();
@@ -246,7 +292,9 @@ impl Pool {
             if bucket.waiting.is_empty() {
                 bucket.waiting_size = Size::default();
             }
-            if *is_due || !may_stream(index) {
+            if bucket.is_gathered() {
+                self.hand_over(key, bucket, false);
+            } else if *is_due || !may_stream(index) {
                 self.finish(key, bucket);
             }
         }
