@@ -1,13 +1,14 @@
-//! Dead letters and exports on the simulated disk, with the power cut before each call that changes it.
+//! Dead letters, exports and formats on the simulated disk, with the power cut before each call that changes it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::io::{BufRead, ErrorKind};
+use std::io::{BufRead, ErrorKind, Read};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use flumen_component::{Entry, Environment, Place, Section, Value, Zone};
 use flumen_export::{
     Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, NamedSink, Origin, SINKS, Scope,
@@ -91,6 +92,12 @@ fn survives(ignored_sync: Option<Purpose>, work: Work, finish: Work) -> Result<(
         {
             let wreck = moment.after_power_cut(seed);
             finish(&(Arc::new(wreck.with_faults(Faults { ignored_sync, ..Faults::default() })) as _))?;
+            let names =
+                ["/out/a", "/out/b"].map(|dir| wreck.list(Path::new(dir)).unwrap_or_default()).concat();
+            ensure!(
+                !names.iter().any(|name| name.to_string_lossy().contains(".tmp")),
+                "cut {seed} leaves {names:?}"
+            );
             let numbers = output(&wreck.after_power_cut(seed))?;
             ensure!(numbers == Vec::from_iter(0..EVENTS), "cut {seed} leaves {numbers:?}");
         }
@@ -104,7 +111,7 @@ fn output(disk: &SimDisk) -> Result<Vec<u64>> {
         for name in disk.list(dir)?.iter().filter(|name| {
             !name.as_encoded_bytes().starts_with(b"_") && !name.as_encoded_bytes().starts_with(b".")
         }) {
-            for line in disk::read_file(disk, &dir.join(name), u64::MAX)?.lines() {
+            for line in unpack(disk, &dir.join(name))?.lines() {
                 numbers.push(line?.parse()?);
             }
         }
@@ -113,8 +120,37 @@ fn output(disk: &SimDisk) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
+/// The text in a file, which must be complete. An lzop file must have its index, and an index its file.
+fn unpack(disk: &SimDisk, path: &Path) -> Result<Vec<u8>> {
+    let read =
+        |path: &Path| disk::read_file(disk, path, u64::MAX).with_context(|| path.display().to_string());
+    let (file, mut text) = (read(path)?, Vec::new());
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("index") => drop(read(&path.with_extension(""))?),
+        Some("gz") => drop(flate2::read::GzDecoder::new(&file[..]).read_to_end(&mut text)?),
+        Some("lzo") => {
+            let (mut index, mut at) = (Vec::new(), 38);
+            while let Some(head) = file.get(at..at + 12) {
+                let [raw, stored] =
+                    [0, 1].map(|field| u32::from_be_bytes(head.as_chunks().0[field]) as usize);
+                ensure!(raw == stored, "so little text does not shrink");
+                text.extend(file.get(at + 12..at + 12 + stored).context("a block is cut")?);
+                index.extend((at as u64).to_be_bytes());
+                at += 12 + stored;
+            }
+            ensure!(file.get(at..) == Some(&[0; 4]) && read(&path.with_added_extension("index"))? == index);
+        }
+        _ => text = file,
+    }
+    Ok(text)
+}
+
 fn export_up_to(disk: &Arc<dyn Disk>, end: u64) -> Result<()> {
-    let format = Format::named("text", None, false, &environment(disk)).unwrap();
+    export_with(disk, end, None)
+}
+
+fn export_with(disk: &Arc<dyn Disk>, end: u64, codec: Option<&str>) -> Result<()> {
+    let format = Format::named("text", codec, codec == Some("lzop"), &environment(disk)).unwrap();
     let (dir, blueprint) =
         (Path::new(LOG), Blueprint::for_folder("/out/%{key}", format, &environment(disk)).unwrap());
     let (scope, summary) =
@@ -130,12 +166,26 @@ fn export_up_to(disk: &Arc<dyn Disk>, end: u64) -> Result<()> {
 }
 
 fn drain(disk: &Arc<dyn Disk>) -> Result<()> {
+    drain_into_buckets(disk, "hdfs.fileType=DataStream")
+}
+
+fn drain_into_buckets(disk: &Arc<dyn Disk>, keys: &str) -> Result<()> {
+    drain_through(disk, "hdfs", &format!("hdfs.path=file:///out/%{{key}} {keys}"))
+}
+
+fn drain_into_file_roll(disk: &Arc<dyn Disk>, keys: &str) -> Result<()> {
+    ["/out/a", "/out/b"].iter().try_for_each(|dir| disk.ensure_dir(Path::new(dir), disk::Access::Shared))?;
+    drain_through(disk, "file_roll", &format!("sink.directory=/out/a {keys}"))
+}
+
+/// `keys` are `name=value`, with blanks between.
+fn drain_through(disk: &Arc<dyn Disk>, kind: &str, keys: &str) -> Result<()> {
     let place = Place { file: Path::new("test").into(), line: 1 };
-    let keys = [("hdfs.path", "file:///out/%{key}"), ("hdfs.fileType", "DataStream")];
-    let entries = BTreeMap::from(
-        keys.map(|(key, value)| (key.into(), Entry { value: value.into(), place: place.clone() })),
+    let pairs = keys.split(' ').filter_map(|pair| pair.split_once('='));
+    let entries = BTreeMap::from_iter(
+        pairs.map(|(key, value)| (key.into(), Entry { value: value.into(), place: place.clone() })),
     );
-    let sink = (SINKS.get("hdfs").unwrap().build)(
+    let sink = (SINKS.get(kind).unwrap().build)(
         &mut Section::new(String::new(), &entries, place, &mut Vec::new()),
         &environment(disk),
     )
@@ -248,4 +298,68 @@ fn what_a_source_refuses_is_a_dead_letter_once_and_that_needs_each_sync() {
     };
     survives(None).unwrap();
     ["refused", "refused-name"].into_iter().for_each(|sync| assert!(survives(Some(sync)).is_err(), "{sync}"));
+}
+
+#[test]
+fn each_lzop_file_of_a_sink_ends_up_with_its_index_whether_it_was_streamed_or_gathered() {
+    const INDEXED: &str =
+        "hdfs.fileType=CompressedStream hdfs.codeC=lzop hdfs.lzopIndex=true hdfs.rollCount=4";
+    survives(None, |disk| drain_into_buckets(disk, INDEXED), drain).unwrap();
+    // The second bucket finds no free stream.
+    survives(None, |disk| drain_into_buckets(disk, &format!("{INDEXED} hdfs.maxOpenFiles=1")), drain)
+        .unwrap();
+}
+
+#[test]
+fn each_lzop_file_of_an_export_ends_up_with_its_index_and_that_needs_a_sync() {
+    let export: Work = |disk| export_with(disk, EVENTS, Some("lzop"));
+    survives(None, export, export).unwrap();
+    // A cut rarely keeps the rename of a file and loses that of its index.
+    let all_but_the_indexes: Work = |disk| {
+        export_with(disk, EVENTS, Some("lzop"))?;
+        for dir in ["/out/a", "/out/b"].map(Path::new) {
+            let names = disk.list(dir)?;
+            let file = names.iter().find_map(|name| name.to_str()?.strip_suffix(".index")).unwrap();
+            disk.rename(&dir.join(format!("{file}.index")), &dir.join(format!(".{file}.tmp.index")))?;
+            disk.sync_dir(dir, "test")?;
+        }
+        Ok(())
+    };
+    survives(None, all_but_the_indexes, export).unwrap();
+    assert!(survives(Some("exported-index"), all_but_the_indexes, export).is_err());
+}
+
+#[test]
+fn file_roll_completes_a_compressed_file_under_another_configuration_and_that_needs_each_sync() {
+    let as_text: Work = |disk| drain_into_file_roll(disk, "");
+    let gzip: Work = |disk| drain_into_file_roll(disk, "sink.fileType=CompressedStream sink.codeC=gzip");
+    let lzop: Work = |disk| {
+        drain_into_file_roll(disk, "sink.fileType=CompressedStream sink.codeC=lzop sink.lzopIndex=true")
+    };
+    for (work, finish) in [(gzip, as_text), (as_text, lzop), (lzop, gzip)] {
+        survives(None, work, finish).unwrap();
+    }
+    for sync in ["roll-file", "roll-tail", "roll-index", "roll-index-name"] {
+        assert!(survives(Some(sync), lzop, as_text).is_err(), "{sync}");
+    }
+}
+
+#[test]
+fn small_files_share_the_syncs_of_their_commit() {
+    const FILES: u64 = 500;
+    let commits = sim::run(1, Duration::MAX, || {
+        let (disk, commits) = (SimDisk::new(0), Arc::new(AtomicU64::new(0)));
+        let text = "event\n".repeat(10 * FILES as usize);
+        open(&(Arc::new(disk.clone()) as _)).unwrap().append(&Batch::of_lines(text.as_bytes()), &[]).unwrap();
+        let counted = Arc::clone(&commits);
+        let tap = Tap::new(disk.clone(), move |call| {
+            let is_shared = matches!(call.operation, Operation::Sync(purpose) if purpose != "in-use-file");
+            counted.fetch_add(u64::from(is_shared && call.is_done), Ordering::Relaxed);
+            Ok(())
+        });
+        drain_into_buckets(&(Arc::new(tap) as _), "hdfs.rollCount=10").unwrap();
+        assert_eq!(disk.list(Path::new("/out")).unwrap().len() as u64, FILES);
+        commits.load(Ordering::Relaxed)
+    });
+    assert!(commits.as_ref().is_ok_and(|commits| *commits < FILES / 4), "{commits:?}");
 }

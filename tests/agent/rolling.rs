@@ -4,7 +4,8 @@ use std::fs;
 
 use flumen_wal::{Batch, Log, Options};
 
-use crate::support::lines::{assert_exact, lines};
+use crate::support::events::time_ms;
+use crate::support::lines::{assert_exact, assert_once, lines};
 use crate::support::{
     Site, TAIL, TO_FILES, assert_tidy, files_in, final_files, is_in_use, output_in, wait_until,
 };
@@ -121,6 +122,46 @@ fn many_interleaved_buckets_get_whole_files_from_few_descriptors() {
     assert!(!site.drain().stderr.contains("stalled"));
     assert_exact(&site.output(), &input);
     (0..300).for_each(|key| assert_eq!(lines_per_file(&site, &format!("out/{key}")), [40, 40, 20]));
+}
+
+#[test]
+fn five_thousand_live_buckets_stay_within_the_memory_target() {
+    let site = Site::new(&[TAIL, TO_FILES, NO_TIMER, BY_KEY, "sinks.k.hdfs.rollCount = 40"]);
+    let input = enqueue_interleaved(&site, 5000, 40);
+    let agent = site.start();
+    wait_until("all are delivered", || site.backlog() == Some(0));
+    assert!(agent.peak_mib() < 64, "{} MiB", agent.peak_mib());
+    assert_eq!(site.out_files().len(), 5000);
+    assert_exact(&site.output(), &input);
+}
+
+#[test]
+fn a_backlog_of_a_month_in_any_order_makes_one_file_for_each_hour() {
+    const HOURS: u64 = 31 * 24;
+    let keys = "sinks.k.hdfs.path = file://{dir}/out/%m%d/%H\nsinks.k.hdfs.maxOpenFiles = 50";
+    for hour_of in [|number| number / 40, |number| number * 311 % HOURS] {
+        let site = Site::new(&[TAIL, TO_FILES, NO_TIMER, keys]);
+        let event = |number| (time_ms(hour_of(number)).to_string(), lines(0, number..number + 1));
+        enqueue(&site, "timestamp", (0..40 * HOURS).map(event));
+        site.drain();
+        assert_eq!(lines_per_file(&site, "out"), [40; HOURS as usize]);
+        assert_once(&site.output(), &lines(0, 0..40 * HOURS));
+    }
+}
+
+#[test]
+fn a_gathered_file_that_is_denied_holds_up_no_other_and_follows_later() {
+    let site = Site::new(&[TAIL, TO_FILES, BY_KEY]);
+    let input = enqueue_interleaved(&site, 100, 10);
+    site.write("out/99", "a file where the folder should be\n");
+    let agent = site.start();
+    wait_until("the others are delivered", || site.backlog() == Some(10));
+    agent.wait_for_log("is stalled");
+    fs::remove_file(site.path("out/99")).unwrap();
+    site.wait_for_output(input.len());
+    agent.stop();
+    assert_exact(&site.output(), &input);
+    assert_tidy(&site.path("out"));
 }
 
 #[test]

@@ -1,29 +1,22 @@
 //! Gathers a file's bytes into blocks, and has those compressed on other cores, in order.
-//!
-//! Both the buffers and the threads are bounded for the whole process, and neither outlives its use.
 
 use std::collections::VecDeque;
-use std::num::NonZero;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::{io, mem};
 
 use flumen_host::sim;
-use flumen_host::thread::{self, JoinHandle};
+
+use super::workers;
 
 /// All blocks that are being filled share this much. So the more files are open, the smaller their blocks.
 const SHARED_BYTES: usize = 4 << 20;
 const MIN_BLOCK_BYTES: usize = 64 << 10;
 
-/// A smaller block is not worth a thread.
-const BACKGROUND_BYTES: usize = 32 << 10;
+/// A smaller block is not worth handing over. A larger one has a huge event, and a queue of those would be too much.
+const BACKGROUND_BYTES: RangeInclusive<usize> = 32 << 10..=4 << 20;
 
-/// One for each core. A worker of bzip2 takes 7 MiB, so there is a limit.
-static MAX_WORKERS: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(4));
-
-static WORKERS: Mutex<usize> = Mutex::new(0);
-static WORKER_ENDED: Condvar = Condvar::new();
 static FILLING: AtomicUsize = AtomicUsize::new(0);
 
 /// The blocks of one file. Each comes out as a `T`.
@@ -32,17 +25,13 @@ pub(super) struct Blocks<T> {
     pub buffer: Vec<u8>,
     max_bytes: usize,
     share: Option<Share>,
-    jobs: VecDeque<Job<T>>,
-}
-
-enum Job<T> {
-    Done(io::Result<T>),
-    Running(JoinHandle<io::Result<T>>),
+    /// Where those that have ended will arrive.
+    packed: VecDeque<Receiver<io::Result<T>>>,
 }
 
 impl<T: Send + 'static> Blocks<T> {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { buffer: Vec::new(), max_bytes, share: Some(Share::take()), jobs: VecDeque::new() }
+        Self { buffer: Vec::new(), max_bytes, share: Some(Share::take()), packed: VecDeque::new() }
     }
 
     /// The size at which a block should end.
@@ -56,30 +45,33 @@ impl<T: Send + 'static> Blocks<T> {
         is_costly: bool,
         pack: impl FnOnce(&[u8]) -> io::Result<T> + Send + 'static,
     ) {
+        let ((sender, receiver), limit) = (mpsc::sync_channel(1), self.limit());
+        self.packed.push_back(receiver);
         // Simulated threads cannot wait for real ones.
-        if !is_costly || self.buffer.len() < BACKGROUND_BYTES || sim::is_running() {
-            self.jobs.push_back(Job::Done(pack(&self.buffer)));
-            return self.buffer.clear();
+        if is_costly && BACKGROUND_BYTES.contains(&self.buffer.len()) && !sim::is_running() {
+            let theirs = sender.clone();
+            let task = Box::new(move |block: &[u8]| drop(theirs.send(pack(block))));
+            if let Err(error) = workers::submit(mem::take(&mut self.buffer), task) {
+                drop(sender.send(Err(error)));
+            }
+            self.buffer = workers::spare(limit);
+        } else {
+            drop(sender.send(pack(&self.buffer)));
+            self.buffer.clear();
+            self.buffer.shrink_to(2 * limit);
         }
-        let (worker, block) = (Worker::wait(), mem::take(&mut self.buffer));
-        let spawned = thread::spawn("compress", move || {
-            let _worker = worker;
-            pack(&{ block })
-        });
-        self.jobs.push_back(spawned.map_or_else(|error| Job::Done(Err(error)), Job::Running));
     }
 
     /// The next block of the file, if it is packed by now, or if `waits`.
     pub(super) fn next(&mut self, waits: bool) -> io::Result<Option<T>> {
-        let is_ready = |job: &mut Job<T>| match job {
-            Job::Running(thread) => waits || thread.is_finished(),
-            Job::Done(_) => true,
+        let Some(oldest) = self.packed.front() else { return Ok(None) };
+        let packed = match if waits { oldest.recv().map_err(TryRecvError::from) } else { oldest.try_recv() } {
+            Ok(packed) => packed,
+            Err(TryRecvError::Empty) => return Ok(None),
+            Err(TryRecvError::Disconnected) => Err(io::Error::other("the compressor panicked")),
         };
-        let packed = self.jobs.pop_front_if(is_ready).map(|job| match job {
-            Job::Running(thread) => thread.join().expect("packing does not panic"),
-            Job::Done(packed) => packed,
-        });
-        packed.transpose()
+        self.packed.pop_front();
+        packed.map(Some)
     }
 
     /// Leaves its share of the buffers to other files.
@@ -102,24 +94,5 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         FILLING.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// Counts in [`WORKERS`] while it lives.
-struct Worker;
-
-impl Worker {
-    fn wait() -> Self {
-        let workers = WORKERS.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = WORKER_ENDED.wait_while(workers, |workers| *workers >= *MAX_WORKERS);
-        *waited.unwrap_or_else(PoisonError::into_inner) += 1;
-        Self
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        *WORKERS.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
-        WORKER_ENDED.notify_one();
     }
 }

@@ -38,6 +38,12 @@ impl<W: Write> Encoder<W> {
         Ok(Self { serializer, container, output })
     }
 
+    /// Makes room at once for the events of a small file.
+    pub(crate) fn expect(&mut self, bytes: usize) {
+        self.container.iter_mut().for_each(|container| container.blocks.buffer.reserve_exact(bytes));
+        self.output.compression.iter_mut().for_each(|(blocks, _)| blocks.buffer.reserve_exact(bytes));
+    }
+
     pub(crate) fn file(&mut self) -> &mut W {
         &mut self.output.file
     }

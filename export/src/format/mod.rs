@@ -18,6 +18,7 @@ mod keys;
 mod lines;
 mod sequence;
 mod serializer;
+mod workers;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -63,7 +64,7 @@ impl Format {
         let inner = match self.built_in() {
             Some(Lines::Json) => ".json",
             _ if self.built_in::<SequenceFile>().is_some() => return ".seq".into(),
-            _ if self.built_in::<AvroEvent>().is_some() || self.built_in::<AvroDatum>().is_some() => ".avro",
+            _ if self.is_avro() => ".avro",
             _ => "",
         };
         format!("{inner}{}", self.extension())
@@ -72,6 +73,15 @@ impl Format {
     /// The serializer, if the file is nothing but its lines.
     pub(crate) fn plain_lines(&self) -> Option<Lines> {
         self.built_in().copied().filter(|_| self.codec.is_none())
+    }
+
+    /// Whether a file holds events in a block of its own before it writes them.
+    pub(crate) fn has_blocks(&self) -> bool {
+        self.codec.is_some() || self.built_in::<SequenceFile>().is_some() || self.is_avro()
+    }
+
+    fn is_avro(&self) -> bool {
+        self.built_in::<AvroEvent>().is_some() || self.built_in::<AvroDatum>().is_some()
     }
 
     /// About how much more than its body this event takes, before compression.

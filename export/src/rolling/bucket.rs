@@ -16,9 +16,14 @@ use super::closer::Ended;
 use super::commit::{self, Attempt, Intent};
 use super::gathered::Gathered;
 use super::policy::Size;
-use super::{Destination, Ledger, Naming};
+use super::{Destination, Ledger, Naming, Roll};
 use crate::format::Encoder;
 use crate::store::{Upload, concerns_one_path, split};
+
+/// What a set of offsets takes for each run, and for each page that it has any in.
+const RUN_BYTES: u64 = 3;
+const PAGE_BYTES: u64 = 72;
+const PAGE_OFFSETS: u64 = 1 << 16;
 
 pub(super) struct Bucket {
     attempt: Attempt,
@@ -37,7 +42,7 @@ pub(super) struct Bucket {
     pub first_event_at: Instant,
     pub last_event_at: Instant,
     /// The runs that have come since it last held nothing, and where the last one ended.
-    runs: usize,
+    runs: u64,
     end_offset: u64,
     /// In-use files that are void, and not yet removed.
     pub strays: Vec<String>,
@@ -108,7 +113,7 @@ impl Bucket {
             (self.first_event_at, self.runs) = (now, 0);
         }
         self.last_event_at = now;
-        self.runs += usize::from(std::mem::replace(&mut self.end_offset, offsets.end) != offsets.start);
+        self.runs += u64::from(std::mem::replace(&mut self.end_offset, offsets.end) != offsets.start);
     }
 
     /// Leaves events in the log for now.
@@ -124,10 +129,20 @@ impl Bucket {
         self.waiting_size.body_bytes + self.waiting_size.events * self.overhead
     }
 
-    /// At least as many as the separate runs of offsets that it holds, which are what costs memory.
-    pub(super) fn runs(&self) -> usize {
+    /// About what those of them come to that one file takes.
+    fn next_file_bytes(&self, roll: &Roll) -> usize {
+        let Size { events, body_bytes } = self.waiting_size;
+        let files = (events / roll.max_events).max(body_bytes / roll.max_body_bytes).max(1);
+        (self.waiting_bytes() / files) as usize
+    }
+
+    /// About the most memory that its offsets take.
+    pub(super) fn offset_bytes(&self) -> u64 {
         let events = self.waiting_size.events + self.file.as_ref().map_or(0, |file| file.size.events);
-        self.runs.min(events as usize)
+        let pages = self
+            .oldest_offset()
+            .map_or(0, |oldest| self.end_offset.saturating_sub(oldest) / PAGE_OFFSETS + 1);
+        RUN_BYTES * self.runs.min(events) + PAGE_BYTES * pages.min(events)
     }
 
     pub(super) fn oldest_offset(&self) -> Option<u64> {
@@ -177,8 +192,9 @@ impl Bucket {
             is_untried: true,
         };
         let context = || format!("cannot create {root}{}", intent.in_use);
+        let expected_bytes = if self.gathers { self.next_file_bytes(&destination.roll) } else { 0 };
         let upload = match self.gathers {
-            true => Box::new(Gathered::new(&destination.store, &intent.in_use)),
+            true => Box::new(Gathered::new(&destination.store, &intent.in_use, expected_bytes)),
             // A refusal makes nothing. After anything else, the file may be there.
             false => destination.store.create(&intent.in_use).with_context(context).inspect_err(|error| {
                 self.strays.extend((!concerns_one_path(error)).then(|| intent.in_use.clone()))
@@ -186,8 +202,9 @@ impl Bucket {
         };
         let encoder =
             Encoder::new(&destination.format, events.iter().next().expect("there are events"), upload);
-        let encoder =
+        let mut encoder =
             encoder.with_context(context).inspect_err(|_| self.strays.push(intent.in_use.clone()))?;
+        encoder.expect(expected_bytes);
         ledger.meter().opened_files.add(1);
         self.file = Some(OpenFile {
             encoder,

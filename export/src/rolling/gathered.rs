@@ -14,17 +14,14 @@ pub(super) struct Gathered {
 }
 
 impl Gathered {
-    pub(super) fn new(store: &Arc<dyn Store>, path: &str) -> Self {
-        Self { store: Arc::clone(store), path: path.to_owned(), bytes: Vec::new() }
+    /// Hundreds of buffers that grew in turn would leave twice their size in holes.
+    pub(super) fn new(store: &Arc<dyn Store>, path: &str, expected_bytes: usize) -> Self {
+        Self { store: Arc::clone(store), path: path.to_owned(), bytes: Vec::with_capacity(expected_bytes) }
     }
 }
 
 impl Write for Gathered {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // Doubling would waste up to half of the pass's memory.
-        if self.bytes.capacity() - self.bytes.len() < bytes.len() {
-            self.bytes.reserve_exact(bytes.len() + self.bytes.len() / 8);
-        }
         self.bytes.write(bytes)
     }
 

@@ -50,7 +50,7 @@ const FLUSH_AFTER: Duration = Duration::from_millis(250);
 
 /// Bounds the memory for offsets, here and in the log's delivery state. When healthy buckets hold
 /// half of it they roll; at all of it, which takes folders that are refused, the sink takes no more.
-const MAX_RUNS: usize = 4 << 20;
+const MAX_OFFSET_BYTES: u64 = 24 << 20;
 
 /// While there is a backlog, this many buckets may hold events whatever is configured. To end the least
 /// recently used would make a file of each one's share of every few batches.
@@ -68,7 +68,7 @@ pub(crate) struct RollingWriter {
     rename_retry: Retry,
     review_at: Instant,
     turn_began: Instant,
-    runs: usize,
+    offset_bytes: u64,
     /// What is wrong with a folder that is being waited for.
     trouble: Option<String>,
 }
@@ -84,7 +84,7 @@ impl RollingWriter {
             rename_retry: Retry::default(),
             review_at: Instant::now(),
             turn_began: Instant::now(),
-            runs: 0,
+            offset_bytes: 0,
             trouble: None,
         }
     }
@@ -129,7 +129,7 @@ impl RollingWriter {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.runs < MAX_RUNS
+        self.offset_bytes < MAX_OFFSET_BYTES
     }
 
     /// Whether any event is in no file yet, or in one that has not ended.
@@ -150,14 +150,14 @@ impl RollingWriter {
         }
         self.buckets.values_mut().for_each(Bucket::abandon);
         self.pool.abandon();
-        (self.runs, self.review_at) = (0, Instant::now());
+        (self.offset_bytes, self.review_at) = (0, Instant::now());
     }
 
     /// Ends the files that are due, and writes those of the waiting buckets.
     fn roll(&mut self, pace: Pace, ledger: &mut dyn Ledger) -> Result<()> {
         let (now, roll) = (Instant::now(), self.pool.destination.roll);
         let healthy = self.buckets.values().filter(|bucket| !bucket.retry.is_failing());
-        let is_scattered = healthy.map(Bucket::runs).sum::<usize>() > MAX_RUNS / 2;
+        let is_scattered = healthy.map(Bucket::offset_bytes).sum::<u64>() > MAX_OFFSET_BYTES / 2;
         let mut live: Vec<_> = self.buckets.iter_mut().filter(|(_, bucket)| bucket.holds_events()).collect();
         let allowed =
             if pace == Pace::Busy { self.max_buckets.max(BACKLOG_BUCKETS) } else { self.max_buckets };
@@ -246,7 +246,7 @@ impl RollingWriter {
         ledger.dismiss(&ended.filter_map(|(_, bucket)| bucket.farewell()).collect::<Vec<_>>())?;
         let mut retries = self.buckets.values().map(|bucket| &bucket.retry).chain([&self.rename_retry]);
         self.trouble = retries.find_map(Retry::cause).map(str::to_owned);
-        self.runs = self.buckets.values().map(Bucket::runs).sum();
+        self.offset_bytes = self.buckets.values().map(Bucket::offset_bytes).sum();
 
         let roll = self.pool.destination.roll;
         let deadlines = self.buckets.values().flat_map(|bucket| match bucket.retry.resting_until() {

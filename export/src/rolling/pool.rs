@@ -18,7 +18,7 @@ use crate::store::{concerns_one_path, is_refused_for_good};
 const MAX_STREAMS: usize = 32;
 
 /// One pass also serves as many small buckets as fit in this much memory.
-const GATHERED_BYTES: u64 = 12 << 20;
+const GATHERED_BYTES: u64 = 10 << 20;
 
 /// What a gathered file takes beside its bytes.
 const GATHERED_FILE_BYTES: u64 = 2 << 10;
@@ -218,9 +218,10 @@ impl Pool {
 
     /// Says how many of `demands` the next pass serves, and marks those whose files it gathers.
     fn plan_pass(&self, demands: &mut [Demand<'_>]) -> usize {
+        let copies = 1 + u64::from(self.destination.format.has_blocks());
         let (mut files, mut room) = (0, GATHERED_BYTES);
         for (index, Demand { bucket, is_due, .. }) in demands.iter_mut().enumerate() {
-            let bytes = bucket.waiting_bytes() + GATHERED_FILE_BYTES;
+            let bytes = copies * bucket.waiting_bytes() + GATHERED_FILE_BYTES;
             let goes_on_streaming = !*is_due && index < self.free_streams();
             // A folder that has failed is tried before its events are read.
             if bytes <= room.min(GATHERED_BYTES / self.max_streams as u64)

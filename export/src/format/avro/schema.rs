@@ -3,6 +3,7 @@
 //! The library's decoder builds each value, and recurses and allocates as far as its input says. This only walks.
 
 use std::collections::BTreeMap;
+use std::panic;
 use std::sync::Arc;
 
 use apache_avro::Schema as Parsed;
@@ -49,7 +50,9 @@ impl Schema {
         }
         let json: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let (text, mut compiler) = (json.to_string(), Compiler::default());
-        compiler.add(&Parsed::parse_str(&text).map_err(|error| error.to_string())?)?;
+        // A sender chooses the text, and a panic would stop the agent at that event for ever.
+        let parsed = panic::catch_unwind(|| Parsed::parse_str(&text)).map_err(|_| "it cannot be parsed")?;
+        compiler.add(&parsed.map_err(|error| error.to_string())?)?;
         Ok(Self { shape: xxh3_128(text.as_bytes()), text: text.into(), types: compiler.types })
     }
 
@@ -178,6 +181,59 @@ impl Walk<'_> {
             let before = self.rest.len();
             (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
             stated.is_none_or(|size| size == before - self.rest.len()).then_some(())?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const EVERY_KIND: &str = r#"{"type":"record","name":"All","namespace":"a.b","fields":[
+        {"name":"flag","type":"boolean"},
+        {"name":"kind","type":{"type":"enum","name":"Kind","namespace":"c","symbols":["X","Y"]}},
+        {"name":"price","type":{"type":"fixed","name":"Price","size":1,"logicalType":"decimal","precision":2}},
+        {"name":"again","type":["null","c.Kind","Price","float","All"]},
+        {"name":"days","type":{"type":"map","values":{"type":"array","items":{"type":"int","logicalType":"date"}}}}
+    ]}"#;
+
+    #[test]
+    fn only_a_whole_datum_is_described() {
+        let schema = Schema::parse(EVERY_KIND).unwrap();
+        let nested = [1, 2, 9, 8, 0, 0, 9, 4, 9, 0, 2, 2, b'k', 3, 4, 2, 4, 0, 0];
+        assert!(schema.describes(&nested));
+        assert!((0..nested.len()).all(|end| !schema.describes(&nested[..end])));
+        assert!(!schema.describes(&[&nested[..], &[0]].concat()));
+        // A boolean, a symbol, a branch, a negative length and a block's size.
+        for (at, wrong) in [(0, 2), (1, 4), (3, 10), (11, 1), (14, 6)] {
+            let mut spoilt = nested;
+            spoilt[at] = wrong;
+            assert!(!schema.describes(&spoilt), "{at}");
+        }
+    }
+
+    #[test]
+    fn no_datum_exhausts_the_stack_or_takes_for_ever() {
+        let list =
+            Schema::parse(r#"{"type":"record","name":"L","fields":[{"name":"next","type":["null","L"]}]}"#)
+                .unwrap();
+        let of_length = |length| [vec![2; length], vec![0]].concat();
+        assert!(list.describes(&of_length(200)) && !list.describes(&of_length(1_000_000)));
+        let nulls = Schema::parse(r#"{"type":"array","items":"null"}"#).unwrap();
+        assert!(nulls.describes(&[0x7e, 0]) && !nulls.describes(b"\xfe\xff\xff\xff\xff\xff\xff\x7f\0"));
+    }
+
+    proptest! {
+        #[test]
+        fn the_library_decodes_whatever_is_described(bytes in prop::collection::vec(0..5u8, 0..400)) {
+            let (schema, parsed) = (Schema::parse(EVERY_KIND).unwrap(), Parsed::parse_str(EVERY_KIND).unwrap());
+            let reader = apache_avro::reader::datum::GenericDatumReader::builder(&parsed).build().unwrap();
+            let parts = (0..bytes.len()).flat_map(|start| (start..bytes.len().min(start + 20)).map(move |end| start..end));
+            for mut part in parts.map(|part| &bytes[part]).filter(|part| schema.describes(part)) {
+                prop_assert!(reader.read_value(&mut part).is_ok() && part.is_empty());
+            }
         }
     }
 }

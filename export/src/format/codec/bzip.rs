@@ -65,3 +65,33 @@ impl Bits {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::super::{Codec, Stream};
+
+    #[test]
+    fn the_stream_can_end_after_any_block_at_whatever_bit() {
+        let (mut raw, mut out, mut rng) = (Vec::new(), Vec::new(), fastrand::Rng::with_seed(1));
+        let mut stream = Stream::begin(Codec::Bzip2, false, &mut out).unwrap();
+        for size in 1..100 {
+            let part: Vec<_> = (0..size).map(|_| rng.u8(..)).collect();
+            stream.append(Codec::Bzip2.piece(&part).unwrap(), &mut out).unwrap();
+            raw.extend(part);
+            // This decoder stops after one stream.
+            let (file, mut back) = ([&out[..], &stream.trailer()].concat(), Vec::new());
+            bzip2::read::BzDecoder::new(&file[..]).read_to_end(&mut back).unwrap();
+            assert_eq!(back, raw);
+        }
+    }
+
+    #[test]
+    fn the_input_that_grows_most_is_still_one_block() {
+        for size in [79_200, 80_000, super::BLOCK_BYTES] {
+            let fours: Vec<_> = (0..size).map(|at| (at / 4 % 251) as u8).collect();
+            assert!(super::block(&fours).is_ok(), "{size}");
+        }
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! The stream is literals and copies in turn. Linux's `Documentation/staging/lzo.rst` describes it.
 
-const HASH_BITS: u32 = 14;
+const HASH_BITS: u32 = 13;
 const MIN_COPY: usize = 4;
 
 /// How far back each of the three kinds of copy reaches.
@@ -22,11 +22,12 @@ pub(super) fn compress(raw: &[u8], out: &mut [u8]) -> usize {
     let mut seen = [0u16; 1 << HASH_BITS];
     let mut out = Writer { bytes: out, len: 0 };
     let (mut literal_start, mut at) = (0, 1);
-    while let Some(word) = raw.get(at..).and_then(<[u8]>::first_chunk::<MIN_COPY>) {
-        let hash = u32::from_le_bytes(*word).wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS);
+    while let Some(word) = raw.get(at..).and_then(<[u8]>::first_chunk) {
+        // Of five bytes: on logs, fewer and longer copies are faster and take hardly more room.
+        let hash = (u64::from_le_bytes(*word) << 24).wrapping_mul(0x9e37_79b1_85eb_ca87) >> (64 - HASH_BITS);
         let distance = usize::from((at as u16).wrapping_sub(seen[hash as usize]));
         seen[hash as usize] = at as u16;
-        if !(1..=FAR).contains(&distance) || raw[at - distance..][..MIN_COPY] != *word {
+        if !(1..=FAR).contains(&distance) || raw[at - distance..][..MIN_COPY] != word[..MIN_COPY] {
             // The longer nothing matches, the faster it is passed over.
             at += 1 + (at - literal_start) / 32;
             continue;
@@ -42,7 +43,7 @@ pub(super) fn compress(raw: &[u8], out: &mut [u8]) -> usize {
     out.len
 }
 
-#[inline]
+#[inline(always)]
 fn common_prefix(earlier: &[u8], later: &[u8]) -> usize {
     let mut length = 0;
     for (a, b) in earlier.as_chunks().0.iter().zip(later.as_chunks().0) {
@@ -60,7 +61,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    #[inline]
+    #[inline(always)]
     fn put<const N: usize>(&mut self, bytes: [u8; N]) {
         self.bytes[self.len..][..N].copy_from_slice(&bytes);
         self.len += N;
@@ -83,7 +84,7 @@ impl Writer<'_> {
         self.len += count;
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy(&mut self, distance: usize, length: usize) {
         if distance <= NEAR && length <= 8 {
             let back = distance - 1;
@@ -98,7 +99,7 @@ impl Writer<'_> {
     }
 
     /// `code` has bits for a number up to `most`. A larger one goes on after it, with a zero for each 255.
-    #[inline]
+    #[inline(always)]
     fn instruction(&mut self, code: u8, most: usize, number: usize) {
         if number <= most {
             return self.put([code | number as u8]);
@@ -110,5 +111,36 @@ impl Writer<'_> {
             rest -= 255;
         }
         self.put([rest as u8]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        /// The sizes lie around those at which the encoding changes.
+        #[test]
+        fn another_decoder_gets_it_back_from_within_the_bound(
+            seed: u64,
+            steps in prop::collection::vec((
+                prop_oneof![0..24usize, 235..280usize, 9000..9002usize],
+                prop_oneof![1..9usize, NEAR - 1..NEAR + 2, MIDDLE - 1..MIDDLE + 2, 2 * MIDDLE - 1..2 * MIDDLE + 2, FAR - 1..FAR + 2],
+                prop_oneof![0..40usize, 260..292usize, 16_000..16_002usize],
+            ), 0..30),
+        ) {
+            let (mut raw, mut rng) = (Vec::new(), fastrand::Rng::with_seed(seed));
+            for (literals, distance, length) in steps {
+                raw.extend((0..literals).map(|_| rng.u8(..)));
+                let from = raw.len().checked_sub(distance);
+                from.into_iter().flat_map(|from| from..from + length).for_each(|at| raw.push(raw[at]));
+            }
+            let (mut out, mut back) = (vec![0; raw.len() + raw.len() / 16 + 67], vec![0; raw.len()]);
+            let size = compress(&raw, &mut out);
+            prop_assert_eq!(lzokay::decompress::decompress(&out[..size], &mut back), Ok(raw.len()));
+            prop_assert!(back == raw);
+        }
     }
 }

@@ -8,6 +8,7 @@ mod lzo;
 pub(super) mod lzop;
 mod stream;
 
+use std::cell::Cell;
 use std::io;
 
 use flate2::{Compress, Compression, FlushCompress};
@@ -152,9 +153,16 @@ pub(super) fn deflate(raw: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 fn zstd_frame(raw: &[u8]) -> io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    thread_local! {
+        /// Its tables are over a MiB of memory, which is slow to touch when it is fresh.
+        static COMPRESSOR: Cell<Option<zstd::bulk::Compressor<'static>>> = const { Cell::new(None) };
+    }
+    let new = || zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL);
+    let mut compressor = COMPRESSOR.take().map_or_else(new, Ok)?;
     compressor.include_checksum(true)?;
-    compressor.compress(raw)
+    let frame = compressor.compress(raw)?;
+    COMPRESSOR.set(Some(compressor));
+    Ok(frame)
 }
 
 /// Hadoop's framing for codecs that have none: the raw size, the compressed size and the bytes of each chunk.
