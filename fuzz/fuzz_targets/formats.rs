@@ -29,12 +29,19 @@ fuzz_target!(|input: Input| {
         let (name, codec) = (FORMATS[input.format as usize % 5], CODECS[input.codec as usize % 8]);
         let disk: Arc<dyn Disk> = Arc::new(sim.clone());
         let zone = Zone::parse("UTC").unwrap();
-        let environment =
-            Environment { disk: Arc::clone(&disk), zone, home: None, conf_dir: None, max_open_files: 6 };
+        let environment = Environment {
+            disk: Arc::clone(&disk),
+            zone,
+            home: None,
+            conf_dir: None,
+            max_open_files: 6,
+            is_check: false,
+            properties: Default::default(),
+        };
         let Ok(format) = Format::named(name, Some(codec), false, &environment) else { return };
-        let (mut batch, mut text) = (Batch::new(), Vec::new());
+        let (mut batch, mut text) = (Batch::new(), Vec::<u8>::new());
         for (schema, body) in &input.events {
-            batch.push_with_headers(body, &[("flume.avro.schema.literal", schema)]);
+            batch.push_with_headers(body, &[("flume.avro.schema.literal", schema.as_str())]);
             text.extend(body.iter().chain(b"\n"));
         }
         open_log(sim).unwrap().append(&batch, &[]).unwrap();

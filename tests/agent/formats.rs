@@ -6,10 +6,9 @@ use std::process::Command;
 
 use flumen_wal::Batch;
 
-use crate::docs::REPOSITORY;
 use crate::rolling::enqueue_interleaved;
 use crate::support::events::{self, FOR_EVER};
-use crate::support::hadoop::{Cluster, dfs};
+use crate::support::hadoop::{Cluster, script};
 use crate::support::lines::{assert_exact, kill_fifty_times, lines};
 use crate::support::{Site, TAIL, TO_FILE_ROLL, TO_FILES, assert_tidy, final_files, wait_until};
 
@@ -47,7 +46,7 @@ fn bodies() -> Vec<Vec<u8>> {
 fn enqueue_bodies(site: &Site, bodies: &[Vec<u8>]) {
     let mut batch = Batch::new();
     for (number, body) in bodies.iter().enumerate() {
-        batch.push_with_headers(body, &[("timestamp", &number.to_string())]);
+        batch.push_with_headers(body, &[("timestamp", &*number.to_string())]);
     }
     events::open(site).append(&batch, &[]).unwrap();
 }
@@ -73,9 +72,9 @@ fn enqueue_datums(site: &Site) {
     batch.push_with_headers(b"\x02", &[(LITERAL, r#"{"type":"record"}"#)]);
     site.write("other.avsc", POINT);
     let other_url = own_url.replace("point", "other");
-    batch.push_with_headers(b"\x02", &[("flume.avro.schema.url", &other_url)]);
-    batch.push_with_headers(b"\x06", &[("flume.avro.schema.url", &own_url)]);
-    batch.push_with_headers(b"\x08", &[(LITERAL, &POINT.replace(',', ", "))]);
+    batch.push_with_headers(b"\x02", &[("flume.avro.schema.url", &*other_url)]);
+    batch.push_with_headers(b"\x06", &[("flume.avro.schema.url", &*own_url)]);
+    batch.push_with_headers(b"\x08", &[(LITERAL, &*POINT.replace(',', ", "))]);
     events::open(site).append(&batch, &[]).unwrap();
 }
 
@@ -118,7 +117,7 @@ fn unpack_by_index(path: &Path) -> Vec<u8> {
 #[ignore = "needs Java and Maven"]
 fn hadoops_readers_get_every_format_and_codec_back_from_hdfs() {
     let (bodies, home) = (bodies(), Site::new(&[]));
-    let cluster = Cluster::start(&home.path("cluster"), &["--datanodes", "1"]);
+    let mut cluster = Cluster::start(&home.path("cluster"), &["--datanodes", "1"]);
     let plain = joined(&bodies, |_| String::new());
     let writables = joined(&bodies, |time| format!("BytesWritable {time} "));
     let texts = joined(&bodies, |time| format!("Text {time} "));
@@ -167,19 +166,11 @@ fn hadoops_readers_get_every_format_and_codec_back_from_hdfs() {
         &format!("sinks.k.serializer.schemaURL = {schema_url}"),
     ]);
     enqueue_datums(&home);
-    dfs(&["-put", home.path("point.avsc").to_str().unwrap(), &schema_url]);
+    cluster.run(&format!("dfs -put {} {schema_url}", home.path("point.avsc").display()));
     home.drain();
 
-    let mut reader = Command::new(Path::new(REPOSITORY).join("tests/hadoop/hadoop.sh"));
-    assert!(
-        reader
-            .arg("read")
-            .arg(format!("{}/out", cluster.url))
-            .arg(home.path("out"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    let mut reader = script("read");
+    assert!(reader.arg(format!("{}/out", cluster.url)).arg(home.path("out")).status().unwrap().success());
     for (number, (keys, wanted)) in cases.iter().enumerate() {
         let first = wanted.split_inclusive(|byte| *byte == b'\n').next().unwrap();
         assert!(fs::read(home.path(&format!("out/{number}"))).unwrap() == [first, wanted].concat(), "{keys}");

@@ -8,13 +8,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use bytes::BytesMut;
 use flumen_component::Retry;
 use flumen_host::Instant;
 use flumen_wal::{Events, OffsetSet};
 
 use super::closer::Ended;
 use super::commit::{self, Attempt, Intent};
-use super::gathered::Gathered;
+use super::gathered::{Gathered, carve};
 use super::policy::Size;
 use super::{Destination, Ledger, Naming, Roll};
 use crate::format::Encoder;
@@ -36,8 +37,8 @@ pub(super) struct Bucket {
     pub waiting_size: Size,
     /// The most that the format has been seen to add to a waiting event.
     overhead: u64,
-    /// Whether a file that it opens is [`Gathered`].
-    pub gathers: bool,
+    /// During a pass, the room for its files if those are [`Gathered`].
+    pub memory: Option<BytesMut>,
     /// When its oldest uncommitted event came, and its newest.
     pub first_event_at: Instant,
     pub last_event_at: Instant,
@@ -83,7 +84,7 @@ impl Bucket {
             waiting: OffsetSet::default(),
             waiting_size: Size::default(),
             overhead: 0,
-            gathers: false,
+            memory: None,
             first_event_at: Instant::now(),
             last_event_at: Instant::now(),
             runs: 0,
@@ -192,11 +193,13 @@ impl Bucket {
             is_untried: true,
         };
         let context = || format!("cannot create {root}{}", intent.in_use);
-        let expected_bytes = if self.gathers { self.next_file_bytes(&destination.roll) } else { 0 };
-        let upload = match self.gathers {
-            true => Box::new(Gathered::new(&destination.store, &intent.in_use, expected_bytes)),
+        let expected_bytes = if self.memory.is_some() { self.next_file_bytes(&destination.roll) } else { 0 };
+        let upload = match &mut self.memory {
+            Some(memory) => {
+                Box::new(Gathered::new(&destination.store, &intent.in_use, carve(memory, expected_bytes)))
+            }
             // A refusal makes nothing. After anything else, the file may be there.
-            false => destination.store.create(&intent.in_use).with_context(context).inspect_err(|error| {
+            None => destination.store.create(&intent.in_use).with_context(context).inspect_err(|error| {
                 self.strays.extend((!concerns_one_path(error)).then(|| intent.in_use.clone()))
             })?,
         };
@@ -211,7 +214,7 @@ impl Bucket {
             intent,
             size: Size::default(),
             is_flushed: true,
-            is_gathered: self.gathers,
+            is_gathered: self.memory.is_some(),
         });
         Ok(())
     }

@@ -5,24 +5,26 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use bytes::BytesMut;
+
 use crate::store::{Store, Upload};
 
 pub(super) struct Gathered {
     store: Arc<dyn Store>,
     path: String,
-    bytes: Vec<u8>,
+    bytes: BytesMut,
 }
 
 impl Gathered {
-    /// Hundreds of buffers that grew in turn would leave twice their size in holes.
-    pub(super) fn new(store: &Arc<dyn Store>, path: &str, expected_bytes: usize) -> Self {
-        Self { store: Arc::clone(store), path: path.to_owned(), bytes: Vec::with_capacity(expected_bytes) }
+    pub(super) fn new(store: &Arc<dyn Store>, path: &str, memory: BytesMut) -> Self {
+        Self { store: Arc::clone(store), path: path.to_owned(), bytes: memory }
     }
 }
 
 impl Write for Gathered {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.bytes.write(bytes)
+        self.bytes.extend_from_slice(bytes);
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -34,6 +36,12 @@ impl Upload for Gathered {
     fn finish(self: Box<Self>) -> io::Result<()> {
         let mut upload = self.store.create(&self.path)?;
         upload.write_all(&self.bytes)?;
+        drop(self);
         upload.finish()
     }
+}
+
+/// Takes room for up to `bytes` from an empty buffer.
+pub(super) fn carve(memory: &mut BytesMut, bytes: usize) -> BytesMut {
+    memory.split_off(memory.capacity().saturating_sub(bytes))
 }

@@ -4,12 +4,14 @@ use std::mem;
 use std::time::Duration;
 
 use anyhow::Result;
+use bytes::BytesMut;
 use flumen_host::Instant;
 use flumen_wal::{Error, Events};
 use itertools::Itertools;
 
 use super::bucket::Bucket;
 use super::closer::{Closer, Ended};
+use super::gathered::carve;
 use super::policy::Size;
 use super::{Blueprint, Destination, Ledger};
 use crate::store::{concerns_one_path, is_refused_for_good};
@@ -210,15 +212,17 @@ impl Pool {
             let count = self.plan_pass(rest);
             let pass = rest.split_off_mut(..count).expect("it has counted them");
             let passed = self.pass(pass, ledger);
-            pass.iter_mut().for_each(|demand| demand.bucket.gathers = false);
+            pass.iter_mut().for_each(|demand| demand.bucket.memory = None);
             passed?;
         }
         Ok(())
     }
 
-    /// Says how many of `demands` the next pass serves, and marks those whose files it gathers.
+    /// Says how many of `demands` the next pass serves, and gives memory to those whose files it gathers.
     fn plan_pass(&self, demands: &mut [Demand<'_>]) -> usize {
         let copies = 1 + u64::from(self.destination.format.has_blocks());
+        // In one piece, which goes back to the system. Hundreds would leave holes that the next ones do not fit.
+        let mut memory = BytesMut::with_capacity((GATHERED_BYTES / copies) as usize);
         let (mut files, mut room) = (0, GATHERED_BYTES);
         for (index, Demand { bucket, is_due, .. }) in demands.iter_mut().enumerate() {
             let bytes = copies * bucket.waiting_bytes() + GATHERED_FILE_BYTES;
@@ -228,7 +232,8 @@ impl Pool {
                 && !goes_on_streaming
                 && !bucket.retry.is_failing()
             {
-                (bucket.gathers, room) = (true, room - bytes);
+                bucket.memory = Some(carve(&mut memory, bucket.waiting_bytes() as usize));
+                room -= bytes;
             } else if files < self.max_streams {
                 files += 1;
             } else {
