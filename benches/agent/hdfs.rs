@@ -4,6 +4,7 @@
 #[expect(dead_code, reason = "the tests use more of it")]
 mod hadoop;
 
+use std::cell::RefCell;
 use std::process::Command;
 use std::time::Instant;
 
@@ -22,11 +23,13 @@ pub fn measure(input: &Input) {
     let cluster =
         hadoop::Cluster::start(work.path(), &["--datanodes", "1", "-Ddfs.datanode.synconclose=true"]);
     let target = format!("{}/bench", cluster.url);
+    let cluster = RefCell::new(cluster);
+    let clear = || cluster.borrow_mut().run("dfs -rm -r /bench");
     let upload = |file: &std::path::Path| {
         let began = Instant::now();
         hadoop::dfs(&["-Ddfs.replication=1", "-put", file.to_str().unwrap(), &target]);
         let seconds = began.elapsed().as_secs_f64();
-        hadoop::dfs(&["-rm", "-r", &target]);
+        clear();
         seconds
     };
     let tiny = Input::generate(1, 1, access_line);
@@ -34,15 +37,15 @@ pub fn measure(input: &Input) {
         || Cost { seconds: upload(&input.files[0]) - upload(&tiny.files[0]), share: 1.0, ..Cost::default() };
     let ours = || {
         let cost = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.path = {target}")).drain();
-        hadoop::dfs(&["-rm", "-r", &target]);
+        clear();
         cost
     };
     let job = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.path = {target}"));
     job.drain();
-    hadoop::dfs(&["-rm", "-r", &target]);
+    clear();
     let again = |words: &str| {
         let cost = Process::start(&mut job.tool(words)).finish();
-        hadoop::dfs(&["-rm", "-r", &target]);
+        clear();
         cost
     };
     let backlog = || {

@@ -33,13 +33,12 @@ fn open_block(feed: &mut Feed, site: &Site, folder: &str) {
 
 #[test]
 #[ignore = "needs Java and Maven"]
-fn writing_goes_on_without_a_datanode_that_is_frozen_or_killed_in_mid_block() {
+fn writing_goes_on_without_a_datanode_that_is_frozen_or_killed_in_mid_block_or_refuses_blocks() {
     let keys = format!("{ROLL_BY_HALVES}\n{SHORT_CALLS}");
     let (mut cluster, site) = site_on_hdfs(&["--datanodes", "2", "-Ddfs.replication=3"], "", &keys);
-    let victim = Cluster::start(
-        &site.path("victim"),
-        &["--namenodes", "0", "--datanodes", "1", "--port", &port_of(&cluster)],
-    );
+    let port = port_of(&cluster);
+    let joining = ["--namenodes", "0", "--datanodes", "1", "--port", &port];
+    let victim = Cluster::start(&site.path("victim"), &joining);
     let (agent, mut feed, mut at_first) = (site.start_ready(), Feed::default(), None);
     // Its place in the pipeline is the NameNode's choice, and differs from time to time.
     for signal in [Signal::STOP, Signal::STOP, Signal::KILL] {
@@ -56,6 +55,14 @@ fn writing_goes_on_without_a_datanode_that_is_frozen_or_killed_in_mid_block() {
         assert_nothing_leaks(&agent, at_first.unwrap(), &mut cluster);
         victim.signal(Signal::CONT);
     }
+
+    // It is alive, and wants a handshake that nobody else knows of.
+    let _odd =
+        Cluster::start(&site.path("odd"), &[&joining[..], &["-Ddfs.encrypt.data.transfer=true"]].concat());
+    wait_until("it is given a block", || {
+        feed.file(&site, &mut cluster, |_| {});
+        agent.log().contains("has failed")
+    });
     assert!(agent.stop().contains("is silent"));
     assert_exact(&fetch(&mut cluster, "/out", &site), &feed.input);
 }

@@ -67,6 +67,10 @@ fn explain(root: &Root, folder: &str, uri: &str, section: &mut Section<'_>) {
             "hdfs.path",
             format_args!("is {root}{folder}, with the settings in {}", cluster.site_files.join(" and ")),
         ),
+        Root::Hdfs(cluster) if cluster.authority != split_uri(uri).1 => section.note(
+            "hdfs.path",
+            format_args!("is {root}{folder}; a name service would need hdfs-site.xml, and none was found"),
+        ),
         Root::Hdfs(_) => {}
         Root::Local => {
             for key in ["hdfs.kerberosPrincipal", "hdfs.proxyUser"] {

@@ -1,12 +1,12 @@
 //! HDFS, through our copy of `hdfs-native`. `vendor/README.md` lists that client's defects.
 
+mod avoided;
 pub(super) mod cluster;
 mod connection;
 mod error;
 pub(super) mod keys;
 pub(super) mod login;
 mod security;
-mod silent;
 mod site;
 mod upload;
 
@@ -18,9 +18,9 @@ use flumen_host::disk::Purpose;
 use hdfs_native::{Client, HdfsError};
 
 use super::{Store, Upload, or_absent, split};
+use avoided::AvoidedNodes;
 use cluster::Cluster;
 use connection::Connection;
-use silent::SilentNodes;
 use upload::HdfsUpload;
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,7 +29,7 @@ pub(super) struct Hdfs {
     cluster: Arc<Cluster>,
     call_timeout: Duration,
     link: Mutex<Link>,
-    silent_nodes: SilentNodes,
+    avoided_nodes: AvoidedNodes,
 }
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ struct Link {
 impl Hdfs {
     pub(super) fn new(cluster: Arc<Cluster>, call_timeout: Option<Duration>) -> Self {
         let call_timeout = call_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT);
-        Self { cluster, call_timeout, link: Mutex::default(), silent_nodes: SilentNodes::default() }
+        Self { cluster, call_timeout, link: Mutex::default(), avoided_nodes: AvoidedNodes::default() }
     }
 
     fn connection(&self) -> io::Result<Arc<Connection>> {
@@ -65,7 +65,7 @@ impl Hdfs {
 
 impl Store for Hdfs {
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
-        Ok(Box::new(HdfsUpload::create(path, self.connection()?, self.silent_nodes.clone())?))
+        Ok(Box::new(HdfsUpload::create(path, self.connection()?, self.avoided_nodes.clone())?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

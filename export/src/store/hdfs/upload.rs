@@ -10,8 +10,8 @@ use std::sync::Arc;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{HdfsError, WriteOptions};
 
+use super::avoided::AvoidedNodes;
 use super::connection::Connection;
-use super::silent::SilentNodes;
 use crate::store::Upload;
 
 /// One call sends this much at the most, so that a slow link does not run into the deadline.
@@ -22,7 +22,7 @@ pub(super) struct HdfsUpload {
     path: String,
     buffer: Vec<u8>,
     sent_bytes: usize,
-    silent_nodes: SilentNodes,
+    avoided_nodes: AvoidedNodes,
     /// Last, so that the runtime outlives the writer.
     connection: Arc<Connection>,
 }
@@ -31,7 +31,7 @@ impl HdfsUpload {
     pub(super) fn create(
         path: &str,
         connection: Arc<Connection>,
-        silent_nodes: SilentNodes,
+        avoided_nodes: AvoidedNodes,
     ) -> io::Result<Self> {
         let writer = connection.driver.wait(connection.client.create(path, WriteOptions::default()))?;
         Ok(Self {
@@ -39,7 +39,7 @@ impl HdfsUpload {
             path: path.to_owned(),
             buffer: Vec::new(),
             sent_bytes: 0,
-            silent_nodes,
+            avoided_nodes,
             connection,
         })
     }
@@ -47,14 +47,18 @@ impl HdfsUpload {
     /// Makes a call that may reach DataNodes, and finds those to blame if it fails.
     fn call<T>(&mut self, call: impl AsyncFnOnce(&mut FileWriter) -> Result<T, HdfsError>) -> io::Result<T> {
         let driver = &self.connection.driver;
-        self.writer.excluded = self.silent_nodes.current(driver.handle());
-        driver.wait(call(&mut self.writer)).map_err(|error| {
+        self.writer.excluded = self.avoided_nodes.current(driver.handle());
+        let mut accused = None;
+        let note_place = |error: &HdfsError| {
+            if let HdfsError::PipelineError(place, _) = error {
+                accused = Some(*place);
+            }
+        };
+        driver.wait(async { call(&mut self.writer).await.inspect_err(note_place) }).map_err(|error| {
             let suspects = if driver.is_retired() { &self.writer.pipeline[..] } else { &[] };
-            match &self.silent_nodes.examine(suspects, driver.handle())[..] {
-                [] => error,
-                silent => {
-                    io::Error::other(format!("{error}; the DataNode {} is silent", silent.join(" and ")))
-                }
+            match self.avoided_nodes.examine(suspects, accused, driver.handle()) {
+                Some(finding) => io::Error::other(format!("{error}; {finding}")),
+                None => error,
             }
         })
     }
