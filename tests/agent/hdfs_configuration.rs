@@ -143,6 +143,7 @@ fn files_that_are_broken_endless_or_ask_for_what_cannot_be_honoured_stop_the_sta
             format!("<!DOCTYPE a [<!ENTITY e '{}'>]><a>{}</a>", "x".repeat(1 << 20), "&e;".repeat(1 << 16)),
             "too many entities",
         ),
+        (r#"<!DOCTYPE a [<!ENTITY e SYSTEM "core-site.xml">]><a>&e;</a>"#.to_owned(), "refers to others"),
         (including("core-site.xml"), "includes form a circle"),
         (including("absent.xml"), "absent.xml: No such file"),
         (including("in"), "not a plain file"),

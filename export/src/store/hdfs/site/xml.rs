@@ -63,10 +63,7 @@ struct Growth {
 
 impl Growth {
     fn add(&self, file: &Path, text: &str) -> Result<(), String> {
-        let is_built_in =
-            |name: &&str| ["#", "amp;", "lt;", "gt;", "quot;", "apos;"].iter().any(|it| name.starts_with(it));
-        self.references
-            .update(|count| count + text.split('&').skip(1).filter(|name| !is_built_in(name)).count() as u32);
+        self.references.update(|count| count + count_references(text));
         self.bytes.update(|bytes| bytes + text.len());
         // Each reference at most doubles the text, and leads to no more than 255 others.
         let copies = 2usize.saturating_pow(self.references.get()).min(256 * self.references.get() as usize);
@@ -75,6 +72,13 @@ impl Growth {
             _ => Err(format!("{} refers to too many entities; use ${{name}} or xi:include", file.display())),
         }
     }
+}
+
+/// Those to entities that XML does not have by itself.
+fn count_references(text: &str) -> u32 {
+    let is_built_in =
+        |name: &&str| ["#", "amp;", "lt;", "gt;", "quot;", "apos;"].iter().any(|it| name.starts_with(it));
+    text.split('&').skip(1).filter(|name| !is_built_in(name)).count() as u32
 }
 
 /// What `<?xml ... encoding="..."?>` names. A byte order mark overrides it.
@@ -100,6 +104,13 @@ impl Reader<'_> {
         let resolve = |_: Option<&str>, uri: &str| {
             let entity = beside(file, uri)?;
             let text = allowance.load(&entity).map_err(|error| cannot_read(&entity, &error))?;
+            // The parser would look for their text in the wrong file, and can panic.
+            if count_references(&text) > 0 {
+                return Err(format!(
+                    "{} is an entity that refers to others; use xi:include",
+                    entity.display()
+                ));
+            }
             growth.add(file, &text)?;
             Ok(Some(&*entities.alloc_str(&text)))
         };
