@@ -291,6 +291,10 @@ public final class Cluster {
         case "start-namenode" -> {
           startNameNodes();
           awaitReady();
+          if (nameNodes.length == 1) {
+            // The commands' client may find its connection to the old NameNode closed, once.
+            runTool(new String[] {"dfs", "-ls", "/"});
+          }
         }
         case "start-datanodes" -> {
           startDataNodes();
