@@ -41,11 +41,12 @@ fn check_lines(max: MaxLine, text: &[u8]) {
     assert!(lines::split(text).all(|(at, body)| text[at..].starts_with(body)));
     assert_eq!(lines::batch(text).len(), model().count());
 
-    let fitting = model().take_while(|line| line.ends_with(b"\n") && body(line).len() <= max.0);
+    let fits = |line: &[u8]| line.len() <= max.bytes() && line.iter().filter(|byte| **byte & 0xC0 != 0x80).count() <= max.0;
+    let fitting = model().take_while(|line| line.ends_with(b"\n") && fits(body(line)));
     // A carriage return at the very end may yet become part of the ending.
     let first = model().next().map(|line| line.strip_suffix(b"\r").unwrap_or(body(line)));
     let expected = match fitting.map(<[u8]>::len).sum() {
-        0 if first.is_some_and(|first| first.len() > max.0) => Front::TooLong,
+        0 if first.is_some_and(|first| !fits(first)) => Front::TooLong,
         0 => Front::Unfinished,
         bytes => Front::Lines(bytes),
     };
@@ -53,8 +54,7 @@ fn check_lines(max: MaxLine, text: &[u8]) {
 
     if expected == Front::TooLong {
         let part = max.part_len(text);
-        assert!((1..=max.0).contains(&part));
-        // Any character fits in four bytes.
-        assert!(max.0 < 4 || str::from_utf8(text).ok().is_none_or(|text| text.is_char_boundary(part)));
+        assert!(part > 0 && fits(&text[..part]));
+        assert!(str::from_utf8(text).ok().is_none_or(|text| text.is_char_boundary(part)));
     }
 }

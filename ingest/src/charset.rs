@@ -28,9 +28,14 @@ impl Value for Charset {
             "utf8" => Ok(Self::Utf8),
             "utf16le" | "unicodelittle" => Ok(Self::Other(UTF_16LE)),
             "cp936" | "ms936" => Ok(Self::Other(encoding_rs::GBK)),
+            "cp949" | "ms949" => Ok(Self::Other(encoding_rs::EUC_KR)),
+            "cp950" | "ms950" => Ok(Self::Other(encoding_rs::BIG5)),
             // Without a byte order mark, Java takes it for big-endian.
             "utf16" | "utf16be" | "unicode" => Ok(Self::Other(UTF_16BE)),
-            _ => match Encoding::for_label_no_replacement(text.as_bytes()) {
+            _ => match [text, &text.replace('_', "-")]
+                .iter()
+                .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()))
+            {
                 Some(encoding) if encoding == UTF_8 => Ok(Self::Utf8),
                 Some(encoding) => Ok(Self::Other(encoding)),
                 None => Err(format!("{text:?} is not a known charset")),

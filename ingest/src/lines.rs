@@ -14,21 +14,34 @@ pub(crate) const SPLIT_HEADER: &str = "flumen.continued";
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-/// The longest line that becomes one event, without its ending.
+/// A frame also holds the lines around a long one, and their headers.
+const MAX_EVENT_BYTES: usize = flumen_wal::MAX_FRAME_BYTES - (28 << 20);
+
+/// The most that becomes one event.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct MaxBytes(pub usize);
+
+impl Value for MaxBytes {
+    const TYPE: &'static str = "bytes, up to 100 MiB";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        match usize::parse(text)? {
+            0 => Err("must be 1 or more".into()),
+            // Flume's users write two billion to mean none.
+            bytes => Ok(Self(bytes.min(MAX_EVENT_BYTES))),
+        }
+    }
+}
+
+/// The longest line that becomes one event, without its ending. As in Flume it counts characters.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MaxLine(pub usize);
 
 impl Value for MaxLine {
-    const TYPE: &'static str = "bytes, up to 100 MiB";
+    const TYPE: &'static str = "characters; from 16 MiB to 100 MiB, bytes";
 
     fn parse(text: &str) -> Result<Self, String> {
-        // A frame also holds the lines around a long one, and their headers.
-        const LIMIT: usize = flumen_wal::MAX_FRAME_BYTES - (28 << 20);
-        match usize::parse(text)? {
-            0 => Err("must be 1 or more".into()),
-            // Flume's users write two billion to mean none.
-            bytes => Ok(Self(bytes.min(LIMIT))),
-        }
+        MaxBytes::parse(text).map(|MaxBytes(most)| Self(most))
     }
 }
 
@@ -46,25 +59,43 @@ pub(crate) enum Front {
 impl MaxLine {
     pub(crate) const DEFAULT: Self = Self(16 << 20);
 
+    /// What such a line can take at the most.
+    pub(crate) fn bytes(self) -> usize {
+        (4 * self.0).min(self.0.max(Self::DEFAULT.0))
+    }
+
     pub(crate) fn front(self, input: &[u8]) -> Front {
         let mut end = 0;
         loop {
             let rest = &input[end..];
-            let reach = self.0 + 1 + usize::from(rest.get(self.0) == Some(&b'\r'));
-            match memchr::memrchr(b'\n', &rest[..reach.min(rest.len())]) {
-                Some(line_feed) => end += line_feed + 1,
-                None if end > 0 => return Front::Lines(end),
-                None if rest.len() >= reach => return Front::TooLong,
-                None => return Front::Unfinished,
+            let reach = |len: usize| len + 1 + usize::from(rest.get(len) == Some(&b'\r'));
+            let last_within = |len| memchr::memrchr(b'\n', &rest[..reach(len).min(rest.len())]).ok_or(len);
+            // Characters are counted only in a line that has too many bytes.
+            match last_within(self.0).or_else(|_| last_within(self.allowed(rest))) {
+                Ok(line_feed) => end += line_feed + 1,
+                Err(_) if end > 0 => return Front::Lines(end),
+                Err(len) if rest.len() >= reach(len) => return Front::TooLong,
+                Err(_) => return Front::Unfinished,
             }
         }
     }
 
+    /// How many bytes the first line of `text` may have.
+    fn allowed(self, text: &[u8]) -> usize {
+        let most = self.bytes();
+        let mut starts = (0..text.len().min(most)).filter(|at| starts_character(text[*at]));
+        if most > self.0 && text.len() > self.0 { starts.nth(self.0).unwrap_or(most) } else { most }
+    }
+
     /// How much of a line that is too long goes into its next part: not half a UTF-8 character.
     pub(crate) fn part_len(self, line: &[u8]) -> usize {
-        let starts_character = |at: &usize| line[*at] & 0xC0 != 0x80;
-        (self.0.saturating_sub(3).max(1)..=self.0).rev().find(starts_character).unwrap_or(self.0)
+        let most = self.allowed(line);
+        (most.saturating_sub(3).max(1)..=most).rev().find(|at| starts_character(line[*at])).unwrap_or(most)
     }
+}
+
+fn starts_character(byte: u8) -> bool {
+    byte & 0xC0 != 0x80
 }
 
 /// Where each line of `text` is, with its ending. The last needs none.
@@ -114,10 +145,13 @@ mod tests {
     }
 
     #[test]
-    fn a_long_line_is_split_between_characters() {
-        assert_eq!(MaxLine(7).part_len("日本語".as_bytes()), 6);
-        assert_eq!(MaxLine(7).part_len(&[0x80; 9]), 7);
-        assert_eq!(MaxLine(1).part_len("日本".as_bytes()), 1);
+    fn the_limit_counts_characters_and_a_long_line_is_split_between_them() {
+        assert_eq!(MaxLine(3).front("日本語\r\n日本語です\n".as_bytes()), Front::Lines(11));
+        assert_eq!(MaxLine(3).front("日本語".as_bytes()), Front::Unfinished);
+        assert_eq!(MaxLine(2).front("日本語".as_bytes()), Front::TooLong);
+        assert_eq!(MaxLine(2).part_len("日本語".as_bytes()), 6);
+        assert_eq!(MaxLine(2).part_len(&[0x80; 9]), 8);
+        assert_eq!(MaxLine::DEFAULT.part_len("日".repeat(6 << 20).as_bytes()), (16 << 20) - 1);
     }
 
     #[test]

@@ -101,3 +101,25 @@ fn kills_leave_a_plain_tail_exact() {
     let input = kill_fifty_times(&site, 100);
     assert_exact(&site.output(), &input);
 }
+
+#[test]
+fn a_stop_with_a_full_channel_counts_what_it_cannot_store() {
+    let site = running(
+        "trap 'echo > {dir}/ended' TERM; cat {dir}/input; echo > {dir}/written; sleep 600",
+        &format!("{SHELL}\n{STALLED}"),
+    );
+    site.write("input", String::from_iter((0..1900).map(noise)));
+    let agent = site.start();
+    agent.wait_for_log("intake waits");
+    wait_until("the pipe has the rest", || site.path("written").exists());
+    let (log, stored) = (agent.stop(), site.events().len());
+    assert!(log.contains(&format!("with {} messages not stored in all", 1900 - stored)), "{stored} {log}");
+    assert!(site.path("ended").exists());
+}
+
+#[test]
+fn a_drain_leaves_out_a_tail_that_would_never_end() {
+    running("tail -n 0 -F {dir}/in/a | grep x", SHELL)
+        .drain()
+        .assert_says(0, &["has no positions", "delivered 0 events"]);
+}

@@ -55,14 +55,17 @@ fn a_request_is_stored_whole_before_its_200_or_not_at_all() {
 
     let events = r#"[{"headers":{"a":"\u00e9","n":1.50,"none":null},"body":"x\ny","more":[{}]},{},{"headers":null,"body":true}]"#;
     assert_eq!(request(port, "GET /any/path", "", format!("\u{feff}{events}\r\n")), (200, String::new()));
-    assert_eq!(post(port, "[]"), 200);
+    assert_eq!([post(port, "[]"), post(port, r#"[{"body":"cut \ud83d"}]"#)], [200, 200]);
     let wide = Vec::from_iter(r#"[{"body":"é"}]"#.encode_utf16().flat_map(u16::to_be_bytes));
     assert_eq!(
         request(port, "POST /", "Content-Type: application/json; Charset=\"utf-16\"\r\n", wide).0,
         200
     );
     drop(agent);
-    assert_eq!(site.events(), ["{a=é, n=1.50} x\ny", "", "true", r"\xfe\xff\x00\xe9"]);
+    assert_eq!(
+        site.events(),
+        ["{a=é, n=1.50} x\ny", "", "true", "cut \u{fffd}\u{fffd}\u{fffd}", r"\xfe\xff\x00\xe9"]
+    );
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_long_line_is_refused_and_its_neighbours_are_kept() {
     let site = Site::new(&[NETCAT, TO_FILES, "sources.r.max-line-length = 5"]);
     let agent = site.start();
     let replies = exchange(agent.port(), format!("short\r\n{}\n\nlast", "long".repeat(100_000)));
-    assert_eq!(replies, "OK\nFAILED: Event exceeds the maximum length (5 bytes)\nOK\nOK\n");
+    assert_eq!(replies, "OK\nFAILED: Event exceeds the maximum length (5 characters)\nOK\nOK\n");
     assert_eq!(output_after_kill(&site, agent), "short\n\nlast\n");
 }
 

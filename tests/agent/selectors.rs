@@ -143,3 +143,23 @@ fn kills_leave_each_tailed_line_in_just_one_place() {
         scope.spawn(|| run("sources.r.selector.type = load_balancing\nsources.r.selector.policy = RANDOM"));
     });
 }
+
+#[test]
+fn a_channel_that_comes_back_is_not_given_its_share_of_the_time_away() {
+    let site = Site::new(&[]);
+    for (turn, channels) in (0..).zip(["c d", "c", "c d", "d", "d c"]) {
+        let keys = format!("sources.r.selector.type = load_balancing\nsources.r.channels = {channels}");
+        site.configure(&[TAIL, TO_FILES, SECOND_CHANNEL, &keys]);
+        site.append("in/app.log", lines(0, 10 * turn..10 * (turn + 1)));
+        site.drain();
+    }
+    assert_once(&(site.output() + &output_in(&site.path("second"))), &lines(0, 0..50));
+}
+
+#[test]
+fn a_request_whose_dead_letters_do_not_fit_gets_503_and_holds_up_no_other() {
+    let site = Site::new(&[HTTP, TO_NOWHERE, SECOND_CHANNEL, BY_STATE, "channels.c.deadLetterBytes = 1"]);
+    let agent = site.start();
+    let answers = [&["DE"][..], &["US", "DE"], &["CZ"]].map(|names| post(agent.port(), states(names)));
+    assert_eq!((answers, site.events().len(), site.events_of("d").len()), ([200, 503, 200], 1, 0));
+}

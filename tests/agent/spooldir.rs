@@ -82,7 +82,13 @@ fn a_noted_file_that_grows_goes_on_and_flumes_notes_count_for_older_files_only()
     site.drain();
     site.append("in/grows", "b\n");
     site.drain();
-    assert_eq!(site.events(), ["later", "a", "b"]);
+    put(&site, "grows", "a\nb\nreplaced by rsync\n", 5);
+    site.drain();
+    assert_eq!(site.events(), ["later", "a", "b", "replaced by rsync"]);
+
+    site.configure(&[SPOOL, TO_NOWHERE, "sources.r.trackingPolicy = tracker_dir\nsources.r.spoolDir = {dir}/in/x\nsources.r.trackerDir = ../.flumespool"]);
+    put(&site, "x/grows", "another\n", 5);
+    Finished::of(site.agent().arg("--drain")).assert_says(1, &["give each source its own trackerDir"]);
 }
 
 #[test]
@@ -153,7 +159,7 @@ fn bad_files_are_reported_once_stop_nothing_and_are_taken_when_mended() {
 #[test]
 fn charsets_are_decoded_and_what_is_not_of_them_is_kept_or_mended_as_asked() {
     let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(order));
-    let cases: [(&str, Vec<u8>, &[&str]); 8] = [
+    let cases: [(&str, Vec<u8>, &[&str]); 11] = [
         (
             "inputCharset = GBK",
             b"\xD6\xD0\xCE\xC4\r\n\xFF!\n".into(),
@@ -170,6 +176,17 @@ fn charsets_are_decoded_and_what_is_not_of_them_is_kept_or_mended_as_asked() {
             &[r"\xe9", "{flumen.undecoded=true} 中"],
         ),
         ("decodeErrorPolicy = REPLACE", b"a\xFFb\n".into(), &["a\u{fffd}b"]),
+        (
+            "pollDelay = 500",
+            utf16("\u{feff}no charset\r\nis set", u16::to_le_bytes),
+            &["no charset", "is set"],
+        ),
+        ("inputCharset = EUC_KR", "\u{feff}UTF-8 한".into(), &["UTF-8 한"]),
+        (
+            "inputCharset = GBK\nsources.r.deserializer.maxLineLength = 3",
+            b"a\xC8\xD5\xB1\xBE\xD3\xEF\xC8\xD5\n\xD3\xEF\xD3\xEF\xD3\xEF\n".into(),
+            &["{flumen.continued=true} a日本", "语日", "语语语"],
+        ),
         ("decodeErrorPolicy = IGNORE", b"a\xFFb\n".into(), &["ab"]),
         ("inputCharset = UTF-16", utf16("\u{feff}上\u{a0a}\r\n😀", u16::to_le_bytes), &["上\u{a0a}", "😀"]),
         ("inputCharset = UTF-16BE", utf16("a\n\u{a00}\n", u16::to_be_bytes), &["a", "\u{a00}"]),

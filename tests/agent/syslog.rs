@@ -52,7 +52,7 @@ fn what_flume_would_cut_or_misread_is_taken_whole() {
         event,
         "{Facility=1, Severity=6, flume.syslog.status=Incomplete, priority=14} cut".into(),
     ];
-    assert!(agent.stop().contains("refused a message of over 100000 bytes (1 not stored so far)"));
+    assert!(agent.stop().contains("refused a message that is too long (1 not stored so far)"));
     assert_eq!(site.events(), expected);
 }
 

@@ -141,3 +141,16 @@ fn a_damaged_archive_is_reported_and_gives_nothing() {
         .assert_says(1, &["a.gz, which will be tried again: it is not a whole gzip file"]);
     assert_eq!(site.events(), ["good"]);
 }
+
+#[test]
+fn a_stop_just_after_a_file_was_packed_repeats_nothing() {
+    let site =
+        Site::new(&[TAIL, TO_FILES, "sources.r.multiline.start = ^0\nsources.r.multiline.timeout = 600000"]);
+    let agent = site.start_ready();
+    site.append("in/app.log", lines(0, 0..200));
+    site.wait_for_events(199);
+    pack(&site, "in/app.log", "in/app.log.1.gz");
+    assert!(!agent.stop().contains("is gone"));
+    site.drain();
+    assert_exact(&site.output(), &lines(0, 0..200));
+}

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use flumen_component::{Counter, Printable};
 use flumen_host::disk::Followed;
 use flumen_wal::Batch;
 
@@ -32,8 +33,6 @@ pub(crate) enum Chunk<'a> {
         mark: Mark,
         /// The file's modification time by then.
         modified_ns: i64,
-        /// Whether it is a part of a line that goes on.
-        is_split: bool,
     },
     /// Nothing to take, up to the file's `end`. `unfinished` is the held line, if it is short.
     Nothing { end: u64, unfinished: &'a [u8] },
@@ -44,6 +43,9 @@ pub(crate) enum Chunk<'a> {
 #[derive(Default)]
 pub(crate) struct ChunkReader {
     buffer: Vec<u8>,
+    /// How much less than a chunk the next read asks for. Among lines that are split, most would be left.
+    spared: usize,
+    splits: Counter,
 }
 
 impl ChunkReader {
@@ -64,6 +66,8 @@ impl ChunkReader {
         }
         let (filled, taken, is_split) = self.fill(file, text, mark, bounds)?;
         let (window, new) = self.buffer[..filled].split_at(mark.window_len().min(filled));
+        self.spared =
+            if is_split { CHUNK_BYTES.saturating_sub(4 * taken) } else { self.spared.saturating_sub(taken) };
         let advanced = (taken > 0).then(|| mark.advanced(&self.buffer[..window.len() + taken]));
 
         let modified_ns = file.stat()?.modified_ns;
@@ -76,8 +80,15 @@ impl ChunkReader {
                 let mut batch = text.batch(&new[..taken], mark.next());
                 if is_split {
                     batch.share_header(SPLIT_HEADER, "true");
+                    if let Some(count) = self.splits.add_until_doubled(1) {
+                        let (path, limit) = (file.path().unwrap_or_default(), text.layout.max_line.0);
+                        let path = Printable(path.display());
+                        tracing::warn!(
+                            "split a line that is longer than {limit} in {path} ({count} splits so far)"
+                        );
+                    }
                 }
-                Chunk::Lines { batch, mark: advanced, modified_ns, is_split }
+                Chunk::Lines { batch, mark: advanced, modified_ns }
             }
             None => {
                 let unfinished = if new.len() < CHUNK_BYTES { new } else { &[] };
@@ -97,7 +108,7 @@ impl ChunkReader {
     ) -> io::Result<(usize, usize, bool)> {
         let (window_len, max_line) = (mark.window_len(), text.layout.max_line);
         let to_stop = bounds.stop_at.map_or(usize::MAX, |stop| stop.saturating_sub(mark.next()) as usize);
-        let (mut filled, mut wanted) = (0, CHUNK_BYTES);
+        let (mut filled, mut wanted) = (0, CHUNK_BYTES - self.spared);
         loop {
             let end = window_len + wanted.min(to_stop);
             if self.buffer.len() < end {
@@ -105,11 +116,16 @@ impl ChunkReader {
             }
             filled += file.read_at(&mut self.buffer[filled..end], mark.window_start() + filled as u64)?;
             let new = self.buffer.get(window_len..filled).unwrap_or_default();
-            let (outline, is_at_end, is_at_stop) =
+            let (mut outline, is_at_end, is_at_stop) =
                 (text.outline(new, mark.next()), filled < end, new.len() == to_stop);
             let is_all =
                 |rest: &[u8]| is_at_end && bounds.is_final && max_line.front(rest) == Front::Unfinished;
-            let taken = match max_line.front(&outline) {
+            let mut front = max_line.front(&outline);
+            if let (Front::TooLong, Some(transcoding)) = (front, text.transcoding) {
+                transcoding.mark_characters(outline.to_mut(), max_line.bytes() + 2);
+                front = max_line.front(&outline);
+            }
+            let taken = match front {
                 Front::TooLong => return Ok((filled, max_line.part_len(&outline), true)),
                 Front::Unfinished if is_at_stop => {
                     return Ok((filled, new.len(), new.len() + 3 >= max_line.0));
@@ -119,14 +135,14 @@ impl ChunkReader {
                 Front::Lines(len) if is_all(&outline[len..]) => Some(new.len()),
                 Front::Lines(len) if is_at_stop || is_at_end && bounds.is_idle => Some(len),
                 Front::Lines(len) => match text.whole_events(&new[..len], mark.next()) {
-                    0 if new.len() > max_line.0 => Some(len),
+                    0 if new.len() > max_line.bytes() => Some(len),
                     0 if !is_at_end => None,
                     whole => Some(whole),
                 },
             };
             match taken {
                 Some(taken) => return Ok((filled, taken, false)),
-                None => wanted = (4 * wanted).min(max_line.0 + 2),
+                None => wanted = (4 * wanted).min(max_line.bytes() + 2),
             }
         }
     }

@@ -36,8 +36,7 @@ impl Layout {
         Self { max_line: MaxLine::DEFAULT, transcoding: None, multiline: None, has_byte_offset: false };
 
     pub(crate) fn of_file(&self, file: &dyn Followed) -> io::Result<Text<'_>> {
-        let transcoding = self.transcoding.map(|transcoding| transcoding.of_file(file)).transpose()?;
-        Ok(Text { layout: self, transcoding })
+        Ok(Text { layout: self, transcoding: Transcoding::of_file(self.transcoding, file)? })
     }
 }
 
@@ -66,7 +65,7 @@ impl Text<'_> {
     }
 
     pub(crate) fn batch(self, text: &[u8], position: u64) -> Batch<'_> {
-        let Layout { multiline, has_byte_offset, .. } = self.layout;
+        let Layout { max_line, multiline, has_byte_offset, .. } = self.layout;
         if self.transcoding.is_none() && multiline.is_none() && !has_byte_offset {
             return lines::batch(text);
         }
@@ -78,10 +77,11 @@ impl Text<'_> {
         };
         for span in lines::spans(&outline) {
             let (line, is_decoded) = self.line(text, span.clone(), position, &mut scratch);
-            if multiline
-                .as_ref()
-                .is_none_or(|multiline| events.lines >= multiline.max_lines || multiline.begins_event(line))
-            {
+            if multiline.as_ref().is_none_or(|multiline| {
+                events.lines >= multiline.max_lines
+                    || events.body.len() + line.len() >= max_line.bytes()
+                    || multiline.begins_event(line)
+            }) {
                 events.end();
             }
             let encoded = match self.transcoding {

@@ -10,7 +10,7 @@ settings! {
         start: Option<Search> = "multiline.start",
         /// Or: a line in which this is found joins the event before. Not in Flume.
         continuation: Option<Search> = "multiline.continuation",
-        /// An event ends after this many lines, and at `maxLineLength`.
+        /// An event ends after this many lines, or once it has as many bytes as the longest line could.
         max_lines: usize = "multiline.maxLines" or "10000",
     }
 }

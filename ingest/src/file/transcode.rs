@@ -27,14 +27,32 @@ impl Transcoding {
         Some(self).filter(|_| self.from != self.to || self.on_error != OnError::Keep)
     }
 
-    /// The byte order mark of a file in UTF-16 wins over the charset's name.
-    pub(super) fn of_file(mut self, file: &dyn Followed) -> io::Result<Self> {
-        if self.from.is_wide() {
-            let mut first = [0; 2];
-            file.read_at(&mut first, 0)?;
-            self.from = Encoding::for_bom(&first).map_or(self.from, |(encoding, _)| Charset::Other(encoding));
+    /// A file's byte order mark wins over the charset that was stated, if any was.
+    pub(super) fn of_file(stated: Option<Self>, file: &dyn Followed) -> io::Result<Option<Self>> {
+        let mut first = [0; 3];
+        file.read_at(&mut first, 0)?;
+        let Some((encoding, _)) = Encoding::for_bom(&first) else { return Ok(stated) };
+        let from = if encoding == UTF_8 { Charset::Utf8 } else { Charset::Other(encoding) };
+        let (to, on_error) =
+            stated.map_or((Charset::Utf8, OnError::Keep), |stated| (stated.to, stated.on_error));
+        Ok(Self { from, to, on_error }.unless_idle())
+    }
+
+    /// Makes the first `len` bytes of an outline show where characters begin, which in GBK and its like
+    /// only decoding can tell.
+    pub(super) fn mark_characters(self, outline: &mut [u8], len: usize) {
+        let mut decoder = match self.from {
+            Charset::Other(encoding) if !self.from.is_wide() => encoding.new_decoder_without_bom_handling(),
+            _ => return,
+        };
+        let mut is_start = true;
+        for byte in outline.iter_mut().take(len) {
+            let (_, _, written, _) = decoder.decode_to_utf8(&[*byte], &mut [0; 16], false);
+            if !b"\r\n".contains(byte) {
+                *byte = if is_start { b'.' } else { 0x80 };
+            }
+            is_start = written > 0;
         }
-        Ok(self)
     }
 
     /// For UTF-16: as many bytes as `text`, with a line feed where a line of it ends, and none elsewhere.

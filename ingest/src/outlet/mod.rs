@@ -1,14 +1,17 @@
 //! A source's way into its channels.
 
+mod company;
 mod positions;
 mod routing;
 mod selector;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flumen_component::{Printable, Retry, SourceMeter, Stop};
+use flumen_host::Instant;
 use flumen_wal::{Ack, Batch, Bell, Change, Error, Log, LogId, Result};
 
 pub use positions::{Position, Stored};
@@ -17,6 +20,9 @@ pub use selector::{SELECTORS, Selector};
 
 /// How often a source looks whether a full log has room again.
 pub(crate) const FULL_LOG_POLL: Duration = Duration::from_millis(20);
+
+/// After a stop, events that cannot be had again wait this long for room.
+const LAST_WAIT: Duration = Duration::from_secs(1);
 
 /// Submits a frame to a channel, and makes refused events its dead letters in the same frame. After an
 /// error, none of that has happened.
@@ -30,7 +36,11 @@ pub struct Outlet {
     routing: Routing,
     /// The channel that takes the dead letters, and how.
     letters: Option<(usize, LetterBox)>,
+    letters_retry: Cell<Retry>,
+    /// Whether a batch waits until its dead letters can be kept, or is refused as by a full channel.
+    pub(crate) waits_for_letters: bool,
     stop: Stop,
+    gives_up_at: Option<Instant>,
     bell: Bell,
     meter: Arc<SourceMeter>,
     /// For the keys on which the channels disagree: each channel's progress.
@@ -38,33 +48,38 @@ pub struct Outlet {
     /// For a balancing selector: how many events each key has had, and those with no key.
     turns: HashMap<String, u64>,
     keyless_turn: u64,
+    has_stored_company: bool,
 }
 
 impl Outlet {
     /// An outlet that copies every event into `logs`, which are some of the agent's.
     pub fn new(source_name: String, logs: Vec<Arc<Log>>, agent_logs: Vec<LogId>, stop: Stop) -> Self {
-        let (routing, bell) = (Routing::to_all(logs.len()), Bell::default());
-        let (letters, meter, uneven, turns, keyless_turn) = Default::default();
+        let bell = Bell::default();
         stop.notify(&bell.waker());
         Self {
             source_name,
+            routing: Routing::to_all(logs.len()),
             logs,
             agent_logs,
-            routing,
-            letters,
+            letters: None,
+            letters_retry: Cell::default(),
+            waits_for_letters: true,
             stop,
+            gives_up_at: None,
             bell,
-            meter,
-            uneven,
-            turns,
-            keyless_turn,
+            meter: Arc::default(),
+            uneven: HashMap::new(),
+            turns: HashMap::new(),
+            keyless_turn: 0,
+            has_stored_company: false,
         }
     }
 
     /// The same with interceptors and a selector. The first channel that is required gets the dead letters.
-    pub fn routed(self, routing: Routing, letter_box_of: impl FnOnce(usize) -> LetterBox) -> Self {
+    pub fn routed(mut self, routing: Routing, letter_box_of: impl FnOnce(usize) -> LetterBox) -> Self {
         let keeper = routing.routes.is_optional.iter().position(|is_optional| !is_optional);
-        Self { routing, letters: keeper.map(|channel| (channel, letter_box_of(channel))), ..self }
+        (self.routing, self.letters) = (routing, keeper.map(|channel| (channel, letter_box_of(channel))));
+        self
     }
 
     /// What the source has done.
@@ -119,6 +134,25 @@ impl Outlet {
         self.route(batch, turn, &[], |_, _| true)
     }
 
+    /// Sends a batch whose writer will never learn what became of it. If there is no room by the end of a
+    /// stop, it is counted and reported.
+    pub(crate) fn send_unanswered(&mut self, batch: &Batch<'_>) -> Result<()> {
+        while !self.has_room()
+            && !self.rest(FULL_LOG_POLL)
+            && Instant::now() < *self.gives_up_at.get_or_insert(Instant::now() + LAST_WAIT)
+        {
+            flumen_host::thread::sleep(FULL_LOG_POLL);
+        }
+        match self.send(batch) {
+            Err(Error::Full) => self.report_lost(
+                batch.len() as u64,
+                "events came that a full channel had no room for before the stop",
+            ),
+            sent => drop(sent?),
+        }
+        Ok(())
+    }
+
     /// Returns once all that was sent is durable.
     pub fn flush(&self) -> Result<()> {
         self.logs.iter().try_for_each(|log| log.flush())
@@ -146,7 +180,9 @@ impl Outlet {
         self.meter.received.add(events);
         self.meter.received_batches.add(1);
         let mut acks = Vec::new();
-        for channel in (0..self.logs.len()).filter(|channel| lacks_it(self, *channel)) {
+        // Dead letters first: if they are refused, no channel has anything yet.
+        let (count, first) = (self.logs.len(), self.letters.as_ref().map_or(0, |(keeper, _)| *keeper));
+        for channel in (first..count).chain(0..first).filter(|channel| lacks_it(self, *channel)) {
             let share = sorted.share_of(channel).unwrap_or(&none);
             let submitted = match &self.letters {
                 Some((keeper, letter_box)) if *keeper == channel && !sorted.refusals.is_empty() => {
@@ -193,7 +229,7 @@ impl Outlet {
         changes: &[Change],
         refusals: &[Refusal],
     ) -> Result<Ack> {
-        let (subject, mut retry) = (|| format!("source {}", self.source_name), Retry::default());
+        let (subject, mut retry) = (|| format!("source {}", self.source_name), self.letters_retry.take());
         let ack = loop {
             match letter_box(batch, changes, refusals).map_err(anyhow::Error::downcast) {
                 Ok(ack) => break ack,
@@ -201,8 +237,9 @@ impl Outlet {
                 Err(Ok(error)) => return Err(error),
                 Err(Err(error)) => retry.failed(subject(), error),
             }
-            let pause = retry.resting_until().map(|until| until - flumen_host::Instant::now());
-            if !self.rest(pause.unwrap_or_default()) {
+            let pause = retry.resting_until().map(|until| until - Instant::now());
+            if !self.waits_for_letters || !self.rest(pause.unwrap_or_default()) {
+                self.letters_retry.set(retry);
                 return Err(Error::Full);
             }
         };
@@ -214,5 +251,16 @@ impl Outlet {
             }
         }
         Ok(ack)
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        if let lost @ 1.. = self.meter.lost.get() {
+            tracing::warn!(
+                "source {} has ended, with {lost} messages not stored in all",
+                Printable(&self.source_name)
+            );
+        }
     }
 }

@@ -51,6 +51,9 @@ impl Outlet {
     /// Sends a batch with the position after it, without waiting for the sync. The key must be one that
     /// was resumed or added, and the batch must not pass its [next stop](Self::next_stop).
     pub fn send_to(&mut self, batch: &Batch<'_>, key: &str, position: &impl Position) -> Result<()> {
+        if !std::mem::replace(&mut self.has_stored_company, true) {
+            self.store_company()?;
+        }
         let (mut changes, mut turn) = (vec![Change::put(key, position)], 0);
         if self.routing.routes.balances() {
             // Inputs start at different channels, or many short ones would all fill the first.
@@ -80,19 +83,25 @@ impl Outlet {
             return Ok(());
         }
         self.level()?;
-        let removed = updates.iter().filter(|(_, position)| position.is_none());
-        let turns: Vec<_> = removed
-            .filter_map(|(key, _)| self.turns.remove(key).map(|_| Change::Delete(turn_key(key))))
-            .collect();
         for (channel, log) in self.logs.iter().enumerate() {
-            let changes = updates.iter().filter_map(|(key, position)| match position {
-                Some(position) if self.stored_progress(key, channel) > position.progress() => None,
-                Some(position) => Some(Change::put(key, position)),
-                None => Some(Change::Delete(key.clone())),
+            let changes = updates.iter().flat_map(|(key, position)| {
+                let turn = self.turns.get(key);
+                match position {
+                    Some(position) if self.stored_progress(key, channel) > position.progress() => {
+                        [None, None]
+                    }
+                    Some(position) => {
+                        [turn.map(|turn| Change::put(turn_key(key), turn)), Some(Change::put(key, position))]
+                    }
+                    None => [Some(Change::Delete(key.clone())), turn.map(|_| Change::Delete(turn_key(key)))],
+                }
             });
-            for frame in changes.chain(turns.clone()).collect::<Vec<_>>().chunks(MAX_UPDATES_PER_FRAME) {
+            for frame in changes.flatten().collect::<Vec<_>>().chunks(MAX_UPDATES_PER_FRAME) {
                 drop(log.record(frame)?);
             }
+        }
+        for (key, _) in updates.iter().filter(|(_, position)| position.is_none()) {
+            self.turns.remove(key);
         }
         self.level()
     }
@@ -105,8 +114,15 @@ impl Outlet {
                 by_key.entry(key).or_insert_with(|| vec![None; self.logs.len()])[channel] = Some(position);
             }
         }
-        let (mut stored, mut missing) = (Vec::new(), Vec::new());
-        for (key, positions) in &by_key {
+        let (mut stored, mut missing, skips) = (Vec::new(), Vec::new(), self.skipping_channels()?);
+        for (key, positions) in &mut by_key {
+            if positions.iter().zip(&skips).any(|(position, skips)| position.is_some() && !skips) {
+                positions
+                    .iter_mut()
+                    .zip(&skips)
+                    .filter(|(_, skips)| **skips)
+                    .for_each(|(position, _)| *position = None);
+            }
             let known = || positions.iter().flatten();
             let ends = known()
                 .min_by_key(|known| known.progress())

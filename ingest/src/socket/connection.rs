@@ -16,7 +16,7 @@ use super::messages::{Dropped, Messages, Next, Taker};
 use super::replies::Replies;
 use crate::Outlet;
 use crate::charset::Decoder;
-use crate::lines::{CHUNK_BYTES, MaxLine};
+use crate::lines::{CHUNK_BYTES, MaxBytes};
 use crate::outlet::FULL_LOG_POLL;
 
 /// After a stop, a connection is closed once nothing has come for this long.
@@ -46,7 +46,7 @@ pub(crate) struct Connection<P> {
     pub stream: TcpStream,
     pub shared: Rc<Shared>,
     pub protocol: P,
-    pub max_line: MaxLine,
+    pub max_bytes: MaxBytes,
     pub decoder: Option<Decoder>,
 }
 
@@ -60,7 +60,7 @@ enum State {
 
 impl<P: Protocol> Connection<P> {
     pub(crate) async fn serve(mut self, mut closing: Closing) -> Result<()> {
-        let mut messages = Messages::new(self.max_line.0, Held::new(&self.shared.allowance));
+        let mut messages = Messages::new(self.max_bytes.0, Held::new(&self.shared.allowance));
         let (mut replies, mut state, mut has_read) = (Replies::default(), State::Open, false);
         loop {
             // While a flood lasts, the next read need not wait for the last one's sync.
@@ -92,7 +92,7 @@ impl<P: Protocol> Connection<P> {
             if !reads || !ready.is_readable() {
                 continue;
             }
-            while !self.shared.outlet.borrow().has_room() {
+            while self.must_wait() {
                 replies.write_to(&self.stream).await?;
                 sleep(FULL_LOG_POLL).await;
             }
@@ -103,6 +103,12 @@ impl<P: Protocol> Connection<P> {
             // Or a flood would keep the thread for as long as it lasts.
             tokio::task::yield_now().await;
         }
+    }
+
+    /// After a stop, what a sender takes for delivered is read all the same, so that it is counted.
+    fn must_wait(&self) -> bool {
+        let outlet = self.shared.outlet.borrow();
+        !outlet.has_room() && (P::REPLIES || !outlet.stop().is_raised())
     }
 
     /// Returns whether more may come.
@@ -124,8 +130,7 @@ impl<P: Protocol> Connection<P> {
 
     fn feed(&mut self, input: &[u8], messages: &mut Messages, replies: &mut Replies) -> Result<()> {
         let outlet = &mut *self.shared.outlet.borrow_mut();
-        messages
-            .feed(input, &mut Turn { protocol: &mut self.protocol, max_line: self.max_line, outlet, replies })
+        messages.feed(input, &mut Turn { protocol: &mut self.protocol, outlet, replies })
     }
 
     /// A last line needs no line feed if its sender `has_finished`.
@@ -151,7 +156,6 @@ impl<P: Protocol> Connection<P> {
 /// A protocol with what it needs for one read.
 struct Turn<'a, P> {
     protocol: &'a mut P,
-    max_line: MaxLine,
     outlet: &'a mut Outlet,
     replies: &'a mut Replies,
 }
@@ -166,9 +170,7 @@ impl<P: Protocol> Taker for Turn<'_, P> {
     fn refuse(&mut self, why: Dropped) {
         self.protocol.refuse(&why, self.replies);
         match why {
-            Dropped::TooLong => self
-                .outlet
-                .report_lost(1, format_args!("refused a message of over {} bytes", self.max_line.0)),
+            Dropped::TooLong => self.outlet.report_lost(1, "refused a message that is too long"),
             Dropped::NotHeld(error) => {
                 self.outlet.report_lost(1, format_args!("cannot hold a long message: {error}"))
             }

@@ -62,9 +62,7 @@ impl<F: FnMut(&[u8], SocketAddr, &mut Gatherer) + Send + 'static> Datagrams<F> {
         }
         let (deadline, receive) =
             (Instant::now() + CLOSING_TIME, |buffer: &mut [u8]| socket.recv_from(buffer));
-        while outlet.has_room() && Instant::now() < deadline && self.receive(receive, &mut buffer, outlet)? {}
-        let left = std::iter::from_fn(|| receive(&mut buffer).ok()).take(RECEIVE_BUFFER_BYTES / 256).count();
-        outlet.report_lost(left as u64, format_args!("{left} datagrams were still waiting at the stop"));
+        while Instant::now() < deadline && self.receive(receive, &mut buffer, outlet)? {}
         self.count_drops(&socket, outlet);
         Ok(outlet.flush()?)
     }
@@ -90,7 +88,7 @@ impl<F: FnMut(&[u8], SocketAddr, &mut Gatherer) + Send + 'static> Datagrams<F> {
             }
         }
         if bytes > 0 {
-            outlet.send(&events.finish())?;
+            outlet.send_unanswered(&events.finish())?;
         }
         Ok(bytes >= CHUNK_BYTES)
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use flumen_component::{Environment, Kind, Section, join_keys, settings};
 
 use crate::charset::{Charset, Decoder};
-use crate::lines::{self, Front, MaxLine};
+use crate::lines::{self, Front, MaxBytes, MaxLine};
 use crate::socket::Connections;
 use crate::socket::address::{Host, Transport};
 use crate::socket::connection::{Connection, Protocol};
@@ -55,12 +55,19 @@ fn build_tcp(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Sourc
     let (host, Tcp { port, max_line, acknowledges, charset }) =
         Host::read(section).zip(Tcp::read(section))?;
     if !section.is_set("max-line-length") {
-        section.note("max-line-length", "is not set, which means 16 MiB here and 512 bytes in Flume");
+        section.note("max-line-length", "is not set, which means 16 MiB here and 512 characters in Flume");
     }
     let address = host.with(Transport::Tcp, "port", vec![port], section)?;
     Some(Connections::source(address, move |stream, shared, closing| {
         let protocol = Netcat { max_line, acknowledges };
-        Connection { stream, shared, protocol, max_line, decoder: Decoder::new(charset) }.serve(closing)
+        Connection {
+            stream,
+            shared,
+            protocol,
+            max_bytes: MaxBytes(max_line.bytes()),
+            decoder: Decoder::new(charset),
+        }
+        .serve(closing)
     }))
 }
 
@@ -105,7 +112,7 @@ impl Protocol for Netcat {
     fn refuse(&mut self, why: &Dropped, replies: &mut Replies) {
         let reply = match why {
             Dropped::TooLong => {
-                format!("FAILED: Event exceeds the maximum length ({} bytes)\n", self.max_line.0).into()
+                format!("FAILED: Event exceeds the maximum length ({} characters)\n", self.max_line.0).into()
             }
             Dropped::NotHeld(_) => "FAILED: There is no room for so long a line now\n".into(),
         };

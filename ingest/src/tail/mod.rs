@@ -106,7 +106,6 @@ pub(crate) struct Tailer {
     seeks_heirs: bool,
     /// Whether [`Self::progress`] has changed since it was last shown.
     has_advanced: bool,
-    split_parts: u64,
     /// The groups that the start has begun, until that is stored.
     begun: Vec<(String, Option<start::Tailed>)>,
 }

@@ -7,6 +7,7 @@ use flumen_host::Instant;
 
 use super::Tailer;
 use super::file::Tracked;
+use super::names::originals_of;
 use super::scan::LINGER;
 use super::table::Number;
 use crate::file::layout::Text;
@@ -26,13 +27,28 @@ impl Tailer {
                 self.table.dirty.remove(&number);
                 self.give_turn(number, outlet, Until::Stopped, deadline)?;
             }
-            if outlet.has_room() && self.table.contains(number) && !self.table[number].unfinished.is_empty() {
+            if !self.table.contains(number) || self.may_have_copy(number) {
+                continue;
+            }
+            if outlet.has_room() && !self.table[number].unfinished.is_empty() {
                 self.forget(number, outlet)?;
-            } else if self.table.contains(number) && self.table[number].is_shipped() {
+            } else if self.table[number].is_shipped() {
                 report_unread(&self.table[number]);
             }
         }
         self.table.save(outlet)
+    }
+
+    /// Whether a copy or archive of its name has yet to be judged. The next run then needs its record.
+    fn may_have_copy(&self, number: Number) -> bool {
+        let gone = &self.table[number].record;
+        let pending = self.table.dirty.iter().chain(&self.table.waiting).map(|other| &self.table[*other]);
+        pending
+            .filter(|other| other.record.mark.is_fresh() && !other.record.is_spent && other.gone.is_none())
+            .any(|other| {
+                other.record.path != gone.origin
+                    && originals_of(other.record.path()).any(|origin| origin == gone.origin())
+            })
     }
 
     /// Closes idle files, and forgets those that are gone for good: all that are surely gone, if this `is_last`.

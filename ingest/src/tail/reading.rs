@@ -140,25 +140,12 @@ impl Tailer {
         };
         let text = layout.of_file(file.opened())?;
         match self.reader.read(file.opened(), text, file.read_from(), bounds)? {
-            Chunk::Lines { mut batch, mark, modified_ns, is_split } => {
+            Chunk::Lines { mut batch, mark, modified_ns } => {
                 self.reading.label(
                     &mut batch,
                     &file.record,
                     &self.groups.list[file.group.expect("it is shipped")],
                 );
-                if is_split {
-                    self.split_parts += 1;
-                    if self.split_parts.is_power_of_two() {
-                        let (path, limit, count) =
-                            (file.record.path().display(), layout.max_line.0, self.split_parts);
-                        tracing::warn!(
-                            "{}",
-                            Printable(format_args!(
-                                "split a line of over {limit} bytes in {path} ({count} splits so far)"
-                            ))
-                        );
-                    }
-                }
                 let begun_ns = if file.record.mark.is_fresh() { modified_ns } else { file.record.begun_ns };
                 let record = Record { mark, modified_ns, begun_ns, boot, ..file.record.clone() };
                 outlet.send_to(&batch, &key, &record)?;

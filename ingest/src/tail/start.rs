@@ -75,7 +75,6 @@ impl Tailer {
             needs_scan: false,
             seeks_heirs: false,
             has_advanced: false,
-            split_parts: 0,
             begun: Vec::new(),
         };
 

@@ -64,7 +64,15 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
             .note("command", "is served by our own tailer, which follows rotations and resumes where it was");
         return Some(source);
     }
-    if words.first().is_some_and(|program| program.ends_with("tail")) {
+    let is_follow_flag = |word: &str| {
+        word.starts_with("--follow")
+            || word.starts_with('-') && !word.starts_with("--") && word.contains(['f', 'F'])
+    };
+    let follows = settings.command.split(['|', ';', '&']).any(|part| {
+        let mut words = part.split_whitespace().skip_while(|word| word.rsplit('/').next() != Some("tail"));
+        words.any(is_follow_flag)
+    });
+    if follows {
         section.warn("command", "is more than a plain tail -F, so it has no positions, and a restart skips or repeats lines; taildir has them");
     }
 
@@ -77,7 +85,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     if words.is_empty() {
         return section.refuse("command", "must be set");
     }
-    let exec = Exec { words, settings };
+    let exec = Exec { words, settings, follows };
     if let Err(Misconfigured(message)) = exec.find_program() {
         section.warn(if exec.settings.shell.is_some() { "shell" } else { "command" }, message);
     }
@@ -88,6 +96,8 @@ struct Exec {
     /// The program, and its arguments.
     words: Vec<String>,
     settings: Settings,
+    /// Whether it has a `tail` that never ends.
+    follows: bool,
 }
 
 impl Exec {
@@ -106,7 +116,7 @@ impl Exec {
             Process::start(&self.words, log_as).with_context(|| format!("cannot run {}", self.words[0]))?;
         let mut lines = Lines::with_limit(process.output(&stop), self.settings.max_line);
         while let Some(batch) = lines.next_batch().context("cannot read the command's output")? {
-            outlet.send(&batch)?;
+            outlet.send_unanswered(&batch)?;
         }
         drop(lines);
         Ok(process.wait(&stop)?)
@@ -119,6 +129,10 @@ impl Source for Exec {
         format!("the output of {}", self.words[0])
     }
 
+    fn is_endless(&self) -> bool {
+        self.follows
+    }
+
     fn start(&mut self, _: &mut Outlet) -> Result<()> {
         // With restarts it is waited for.
         if self.settings.restarts { Ok(()) } else { Ok(self.find_program()?) }
@@ -126,6 +140,9 @@ impl Source for Exec {
 
     fn run(&mut self, mut outlet: Outlet, until: Until) -> Result<()> {
         let (name, mut last_said) = (outlet.source_name().to_owned(), String::new());
+        if until == Until::PresentEnd {
+            tracing::info!("source {}: the drain waits for its command to end", Printable(&name));
+        }
         while outlet.wait_for_room() {
             let (has_failed, outcome) = match self.run_once(&mut outlet) {
                 Err(error) if error.is::<flumen_wal::Error>() => return Err(error),

@@ -117,7 +117,9 @@ async fn store(request: Request<Incoming>, shared: &Shared, rules: &Rules) -> Re
     let acks = {
         let batch =
             rules.handler.events(&head, held.take(&[]).map_err(unavailable)?, &rules.mandatory_parameters)?;
-        shared.outlet.borrow_mut().send(&batch).map_err(not_stored)?
+        let outlet = &mut *shared.outlet.borrow_mut();
+        outlet.waits_for_letters = false;
+        outlet.send(&batch).map_err(not_stored)?
     };
     for ack in acks {
         ack.await.map_err(not_stored)?;

@@ -130,7 +130,25 @@ fn text_of<'a, E: Error>(value: &'a RawValue, what: &str) -> Result<Option<Cow<'
             Err(E::custom(format_args!("{what} must be a string; JSON inside it needs quoting")))
         }
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Ok(Some(json[1..json.len() - 1].into())),
-        [b'"', ..] => serde_json::from_str::<String>(json).map(|text| Some(text.into())).map_err(E::custom),
+        [b'"', ..] => {
+            let unescaped = serde_json::Deserializer::from_str(json).deserialize_bytes(Unescaped);
+            unescaped.map(|text| Some(text.into())).map_err(E::custom)
+        }
         _ => Ok(Some(json.into())),
+    }
+}
+
+/// Asks for a string as bytes, since JavaScript writes half a character where it has cut a text.
+struct Unescaped;
+
+impl Visitor<'_> for Unescaped {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 }

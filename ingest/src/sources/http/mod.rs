@@ -10,7 +10,7 @@ use std::sync::Arc;
 use flumen_component::{Environment, Ignored, Kind, Section, join_keys, settings};
 
 use crate::Source;
-use crate::lines::MaxLine;
+use crate::lines::MaxBytes;
 use crate::socket::Connections;
 use crate::socket::address::{Host, Transport};
 use exchange::Rules;
@@ -23,9 +23,9 @@ settings! {
         /// `json` takes an array of events. `blob` takes the request as one, with its query and type as headers. Flume's class names work.
         handler: Handler = "handler" or "json",
         /// A larger request gets 413. Not in Flume.
-        max_request: MaxLine = "maxRequestBytes" or "16777216",
+        max_request: MaxBytes = "maxRequestBytes" or "16777216",
         /// The same, and it wins.
-        max_blob: Option<MaxLine> = "handler.maxBlobLength",
+        max_blob: Option<MaxBytes> = "handler.maxBlobLength",
         /// Parameters that a blob's query must have, separated by commas.
         mandatory: Option<String> = "handler.mandatoryParameters",
     }

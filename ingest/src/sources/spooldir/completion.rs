@@ -59,15 +59,32 @@ impl Completion {
             note => note?,
         };
         Ok(match serde_json::from_slice::<(u64, Record)>(&note) {
-            Ok((len, record)) if (len, record.modified_ns) == (file.stamp.len, file.stamp.modified_ns) => {
+            // Each would take the other's note for that of an earlier file, for ever.
+            Ok((_, other)) if self.is_of_another(&other, file) => {
+                let path = other.path().display();
+                return Err(io::Error::other(format!(
+                    "it is that of {path}; give each source its own trackerDir"
+                )));
+            }
+            Ok((len, record))
+                if (len, record.modified_ns, record.id.lasting())
+                    == (file.stamp.len, file.stamp.modified_ns, file.id.lasting()) =>
+            {
                 Noted::Done
             }
-            Ok((_, record)) if record.may_be_of(file) => Noted::Until(record.place),
+            // rsync replaces a file by its longer version.
+            Ok((len, record)) if record.may_be_of(file) || len < file.stamp.len => Noted::Until(record.place),
             Ok(_) => Noted::Nothing,
             // Flume's notes are empty, so only their time tells a later file of the same name.
             Err(_) if self.disk.stat(&path)?.modified_ns >= file.stamp.modified_ns => Noted::Done,
             Err(_) => Noted::Nothing,
         })
+    }
+
+    fn is_of_another(&self, note: &Record, file: &Listed) -> bool {
+        self.policy == Policy::Note
+            && note.path() != file.path
+            && self.disk.stat(note.path()).is_ok_and(|stat| FileId::of(&stat) != file.id)
     }
 
     /// Returns false, with nothing done, if the file is no longer as it was read.

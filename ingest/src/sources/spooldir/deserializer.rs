@@ -15,7 +15,7 @@ use crate::file::layout::Layout;
 use crate::file::mark::Mark;
 use crate::file::multiline::Multiline;
 use crate::file::transcode::{OnError, Transcoding};
-use crate::lines::{MaxLine, SPLIT_HEADER};
+use crate::lines::{MaxBytes, MaxLine, SPLIT_HEADER};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Unit {
@@ -48,8 +48,8 @@ settings! {
         max_line: MaxLine = "deserializer.maxLineLength" or "16777216",
         /// Its old name, which wins.
         old_max_line: Option<MaxLine> = "bufferMaxLineLength",
-        /// The same for a blob.
-        max_blob: MaxLine = "deserializer.maxBlobLength" or "100000000",
+        /// A larger blob is split in the same way.
+        max_blob: MaxBytes = "deserializer.maxBlobLength" or "100000000",
         /// The charset of the lines. If it is that of the events, any bytes pass unchanged.
         from: Charset = "inputCharset" or "utf-8",
         /// The charset of the events.
@@ -76,7 +76,7 @@ pub(super) struct Place {
 pub(super) struct Deserializer {
     pub unit: Unit,
     layout: Layout,
-    max_blob: MaxLine,
+    max_blob: MaxBytes,
     schema_header: SchemaHeader,
     chunks: ChunkReader,
 }

@@ -105,6 +105,9 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         (_, Tracking::TrackerDir) => Policy::Note,
     };
     let tracker_dir = dir.join(settings.tracker_dir);
+    if policy == Policy::Note {
+        section.claim("trackerDir", format_args!("its notes in {}", tracker_dir.display()));
+    }
     let left_out = vec![tracker_dir.clone()];
     Some(Box::new(Spooler::new(Options {
         completion: Completion {

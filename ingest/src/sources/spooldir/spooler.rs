@@ -71,6 +71,7 @@ impl Spooler {
         relist_at: Instant,
         outlet: &mut Outlet,
     ) -> flumen_wal::Result<bool> {
+        let mut is_held_up = false;
         while !jobs.is_empty() && outlet.wait_for_room() {
             let mut bytes = 0;
             let fits = |job: &&Job| {
@@ -78,9 +79,7 @@ impl Spooler {
                 bytes - job.file.stamp.len < GROUP_BYTES
             };
             let len = jobs.iter().take(GROUP_FILES).take_while(fits).count();
-            if !self.take(jobs.split_off_mut(..len).expect("it has so many"), outlet)? {
-                break;
-            }
+            self.take(jobs.split_off_mut(..len).expect("it has so many"), &mut is_held_up, outlet)?;
             if self.options.folder.order == Order::Youngest && Instant::now() > relist_at && !jobs.is_empty()
             {
                 return Ok(false);
@@ -89,14 +88,25 @@ impl Spooler {
         Ok(true)
     }
 
-    /// Returns whether later files may follow.
-    fn take(&mut self, jobs: &mut [Job], outlet: &mut Outlet) -> flumen_wal::Result<bool> {
+    /// `is_held_up` says that an earlier file has yet to give its end.
+    fn take(
+        &mut self,
+        jobs: &mut [Job],
+        is_held_up: &mut bool,
+        outlet: &mut Outlet,
+    ) -> flumen_wal::Result<()> {
+        if *is_held_up && jobs.iter().all(|job| job.sighting.can_wait()) {
+            return Ok(());
+        }
         for job in jobs.iter_mut().filter(|job| job.number.is_none()) {
             job.number = Some(self.records.add(Record::new(&job.file, job.place)));
         }
         self.records.save(outlet)?;
-        let (mut whole, mut may_go_on) = (Vec::new(), true);
+        let mut whole = Vec::new();
         for job in jobs {
+            if *is_held_up && job.sighting.can_wait() {
+                continue;
+            }
             match self.read(job, outlet) {
                 Ok(is_at_end) if is_at_end && job.is_settled => whole.push(&*job),
                 // What it holds back comes before the next file. One that is being written holds up no other.
@@ -105,8 +115,7 @@ impl Spooler {
                         && !job.sighting.is_restless
                         && self.has_more(job) =>
                 {
-                    may_go_on = false;
-                    break;
+                    *is_held_up = true;
                 }
                 Ok(_) => {}
                 Err(Fault::Log(error)) => return Err(error),
@@ -135,7 +144,7 @@ impl Spooler {
                 Err(error) => self.troubles.note("complete", &file.path, Some(file.stamp), &error, outlet),
             }
         }
-        self.forget(done, outlet).map(|()| may_go_on)
+        self.forget(done, outlet)
     }
 
     fn has_more(&self, job: &Job) -> bool {

@@ -36,6 +36,11 @@ impl Sighting {
         }
     }
 
+    /// Whether it may be held up by an older file. Those could keep coming.
+    pub(super) fn can_wait(&self) -> bool {
+        self.since.elapsed() < 2 * SETTLING_TIME
+    }
+
     pub(super) fn settles_in(&self) -> Duration {
         SETTLING_TIME.saturating_sub(self.since.elapsed())
     }

@@ -26,6 +26,8 @@ pub(super) struct Kept {
     version: bool,
     time: bool,
     host: bool,
+    /// Whether a word was none of these. Flume passes over it.
+    pub has_unknown: bool,
 }
 
 impl Value for Kept {
@@ -41,11 +43,7 @@ impl Value for Kept {
                 "version" => kept.version = true,
                 "timestamp" => kept.time = true,
                 "hostname" => kept.host = true,
-                _ => {
-                    return Err(format!(
-                        "{word:?} is not one of none, all, priority, version, timestamp, hostname"
-                    ));
-                }
+                _ => kept.has_unknown = true,
             }
         }
         Ok(kept)

@@ -1,5 +1,6 @@
 //! Where a syslog message ends in a stream: at a line feed, or where its octet count says (RFC 6587).
 
+use super::message::priority;
 use crate::lines::without_ending;
 use crate::socket::messages::{Ending, Next};
 
@@ -48,15 +49,22 @@ pub(super) fn without_count(front: &[u8]) -> &[u8] {
 
 /// Where the message starts, and its length. Only one with a priority counts, so plain lines may begin with a number.
 fn octet_count(input: &[u8]) -> Option<(usize, usize)> {
-    let digits = count_digits(input);
-    (digits > 0 && input[digits..].starts_with(b" <")).then(|| {
-        (digits + 1, input[..digits].iter().fold(0, |count, digit| 10 * count + usize::from(digit - b'0')))
-    })
+    let (digits, rest) = input.split_at(count_digits(input));
+    let count = digits.iter().fold(0, |count, digit| 10 * count + usize::from(digit - b'0'));
+    // The frame must hold all that was looked at.
+    let message = rest.strip_prefix(b" ")?;
+    priority(&message[..count.min(message.len())]).map(|_| (digits.len() + 1, count))
 }
 
+/// Whether more bytes could make it a count and a priority.
 fn may_be_count(input: &[u8]) -> bool {
     let digits = count_digits(input);
-    digits > 0 && b" ".starts_with(&input[digits..])
+    digits > 0
+        && match &input[digits..] {
+            [] | [b' '] => true,
+            [b' ', b'<', priority @ ..] => priority.len() <= 3 && priority.iter().all(u8::is_ascii_digit),
+            _ => false,
+        }
 }
 
 fn count_digits(input: &[u8]) -> usize {
@@ -106,6 +114,8 @@ mod tests {
             ("20 <1>4567\n9 <1>\n567890", None),
             ("404 gone\n", Some("404 gone")),
             ("7\n", Some("7")),
+            ("200 <p>ok\n", Some("200 <p>ok")),
+            ("2027 <1x\n", Some("2027 <1x")),
             ("05 <1>a\n", Some("05 <1>a")),
             ("1234567890123456789 <\n", None),
         ];

@@ -15,7 +15,7 @@ use flumen_component::{Environment, Ignored, Kind, Names, Section, Value, Zone, 
 use jiff::tz::TimeZone;
 
 use crate::gather::Gatherer;
-use crate::lines::{self, MaxLine};
+use crate::lines::{self, MaxBytes};
 use crate::socket::Connections;
 use crate::socket::address::{Address, Host, Transport};
 use crate::socket::connection::{Connection, Protocol};
@@ -59,7 +59,7 @@ settings! {
 settings! {
     struct Limit {
         /// A longer message is dropped and counted. The messages after it are taken.
-        max_line: MaxLine = "eventSize" or "16777216",
+        max_bytes: MaxBytes = "eventSize" or "16777216",
     }
 }
 
@@ -120,6 +120,12 @@ fn one_port(section: &mut Section<'_>, transport: Transport) -> Option<Address> 
 
 fn maker(section: &mut Section<'_>, dialect: Dialect, environment: &Environment) -> Option<Maker> {
     let (Parsing { kept, zone }, format) = Parsing::read(section).zip(Format::read(section))?;
+    if kept.has_unknown {
+        section.warn(
+            "keepFields",
+            "a word that is not all, none, priority, version, timestamp or hostname is ignored",
+        );
+    }
     let usual_zone = if dialect == Dialect::Multiport { TimeZone::UTC } else { environment.zone.0.clone() };
     let clock = Clock::new(zone.map_or(usual_zone, |zone| zone.0));
     Some(Maker { dialect, kept, format: format.map(Arc::new), clock })
@@ -144,7 +150,7 @@ fn over_tcp(
     dialect: Dialect,
     environment: &Environment,
 ) -> Option<Box<dyn Source>> {
-    let (Limit { max_line }, maker) = Limit::read(section).zip(maker(section, dialect, environment))?;
+    let (Limit { max_bytes }, maker) = Limit::read(section).zip(maker(section, dialect, environment))?;
     match section.is_set("eventSize") {
         true => {
             section.note("eventSize", "drops a longer message, which Flume would split; remove it for 16 MiB")
@@ -168,14 +174,14 @@ fn over_tcp(
                 sender.retain(|(name, _)| *name != header);
                 sender.push((header, local.port().to_string()));
             }
-            let protocol = Syslog { max_line, maker, sender };
-            Connection { stream, shared, protocol, max_line, decoder: None }.serve(closing).await
+            let protocol = Syslog { max_bytes, maker, sender };
+            Connection { stream, shared, protocol, max_bytes, decoder: None }.serve(closing).await
         }
     }))
 }
 
 struct Syslog {
-    max_line: MaxLine,
+    max_bytes: MaxBytes,
     maker: Maker,
     sender: Vec<(String, String)>,
 }
@@ -185,11 +191,11 @@ impl Protocol for Syslog {
 
     fn take(&mut self, input: &[u8], outlet: &mut Outlet, _: &mut Replies) -> Result<(usize, Next)> {
         let mut events = Gatherer::with_room_for(input.len());
-        let (taken, next) = framing::take_all(input, self.max_line.0, |message| {
+        let (taken, next) = framing::take_all(input, self.max_bytes.0, |message| {
             self.maker.add(message, false, &self.sender, &mut events)
         });
         if taken > 0 {
-            outlet.send(&events.finish())?;
+            outlet.send_unanswered(&events.finish())?;
         }
         Ok((taken, next))
     }
@@ -197,6 +203,6 @@ impl Protocol for Syslog {
     fn take_cut(&mut self, front: &[u8], outlet: &mut Outlet) -> Result<()> {
         let mut events = Gatherer::default();
         self.maker.add(framing::without_count(front), true, &self.sender, &mut events);
-        Ok(outlet.send(&events.finish()).map(drop)?)
+        Ok(outlet.send_unanswered(&events.finish())?)
     }
 }
