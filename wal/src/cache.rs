@@ -13,6 +13,9 @@ use crate::group::Group;
 const SPARE_BUFFERS: usize = 2;
 const MAX_SPARE_BYTES: usize = 8 << 20;
 
+/// Of groups without events in a row. A sink that works off a backlog writes nothing else.
+const MAX_EVENTLESS_BYTES: usize = 1 << 20;
+
 #[derive(Default)]
 pub(crate) struct Cache {
     /// 0 until the log has a consumer.
@@ -21,15 +24,21 @@ pub(crate) struct Cache {
     pub claimed_to: u64,
     groups: VecDeque<Arc<Group>>,
     bytes: usize,
+    /// Of the groups since the last that had events.
+    eventless_bytes: usize,
     /// The end of the last group that was pushed out.
     evicted_to: u64,
     spares: Vec<AlignedBuf>,
 }
 
 impl Cache {
-    pub(crate) fn insert(&mut self, mut group: Group) {
+    pub(crate) fn insert(&mut self, mut group: Group, has_events: bool) {
+        self.eventless_bytes = if has_events { 0 } else { self.eventless_bytes + group.bytes.len() };
+        if self.eventless_bytes > MAX_EVENTLESS_BYTES {
+            return self.keep_spare(group.bytes);
+        }
         // One that will stay a while must not hold on to a buffer that it hardly fills.
-        if self.is_strained() && group.bytes.capacity() > 2 * group.bytes.len().max(8 << 10) {
+        if (self.is_strained() || !has_events) && group.bytes.capacity() > 2 * group.bytes.len().max(8 << 10) {
             let roomy = std::mem::take(&mut group.bytes);
             group.bytes.extend(&roomy);
             self.keep_spare(roomy);

@@ -45,7 +45,7 @@ impl Synced {
         let latest_ms = Some(group.latest_ms);
         self.segments.push_back(Listed { name, bytes: position, latest_ms, written_at: Instant::now() });
 
-        self.cache.insert(group);
+        self.cache.insert(group, has_events);
         if has_events { self.take_watchers() } else { Vec::new() }
     }
 
