@@ -38,7 +38,8 @@ impl Cache {
             return self.keep_spare(group.bytes);
         }
         // One that will stay a while must not hold on to a buffer that it hardly fills.
-        if (self.is_strained() || !has_events) && group.bytes.capacity() > 2 * group.bytes.len().max(8 << 10) {
+        if (self.is_strained() || !has_events) && group.bytes.capacity() > 2 * group.bytes.len().max(8 << 10)
+        {
             let roomy = std::mem::take(&mut group.bytes);
             group.bytes.extend(&roomy);
             self.keep_spare(roomy);
