@@ -7,12 +7,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use flumen_component::Printable;
 use flumen_wal::{Change, Log};
 
 use crate::rolling::{Attempt, Intent, publish};
 use crate::sinks::file_roll::{Tail, require_folder};
 use crate::store::{Root, Store};
 use crate::{Channel, Sink};
+
+/// How long a cluster that no sink names any more is tried, for files that no event depends on.
+const PATIENCE_MS: i64 = 5 * 60 * 1000;
+
+const FAILING_PREFIX: &str = "files/failing/";
 
 pub(crate) struct Leftovers {
     tails: Vec<Tail>,
@@ -25,6 +31,8 @@ pub(crate) struct Leftovers {
 struct Unfinished {
     intents: Vec<Intent>,
     attempts: Vec<Attempt>,
+    /// Of a cluster that no sink names. Kept in the log, so that short runs add up.
+    failing_since_ms: Option<i64>,
 }
 
 impl Leftovers {
@@ -40,6 +48,10 @@ impl Leftovers {
         }
         for (_, attempt) in state.under::<Attempt>(Attempt::PREFIX)? {
             stores.entry(attempt.root.clone()).or_default().attempts.push(attempt);
+        }
+        let failing: BTreeMap<_, i64> = state.under(FAILING_PREFIX)?.into_iter().collect();
+        for (root, unfinished) in &mut stores {
+            unfinished.failing_since_ms = failing.get(&failing_key(root)).copied();
         }
         let tails = state.under(Tail::PREFIX)?.into_iter().map(|(_, tail)| tail).collect();
         Ok(Self { tails, stores, configured: Vec::new() })
@@ -76,17 +88,37 @@ impl Leftovers {
         let settle = |(root, unfinished): (&Root, &mut Unfinished)| {
             let same = self.configured.iter().find(|(other, _)| other == root);
             let first = same.map_or_else(|| root.store(channel.disk(), None), |(_, store)| Arc::clone(store));
-            let others = self
+            let others: Vec<_> = self
                 .configured
                 .iter()
-                .filter(|(other, _)| other != root && other.to_string() == root.to_string());
-            others.fold(unfinished.settle(&*first, channel), |outcome, (_, store)| {
+                .filter(|(other, _)| other != root && is_same_cluster(root, other))
+                .collect();
+            let outcome = others.iter().fold(unfinished.settle(&*first, channel), |outcome, (_, store)| {
                 outcome.or_else(|_| unfinished.settle(&**store, channel))
-            })
+            });
+            let is_forsaken = *root != Root::Local && same.is_none() && others.is_empty();
+            match outcome {
+                Err(cause) if is_forsaken && unfinished.intents.is_empty() => {
+                    unfinished.lose_patience(root, cause, channel)?
+                }
+                outcome => outcome?,
+            }
+            match unfinished.failing_since_ms.take() {
+                Some(_) => channel.record(&[Change::Delete(failing_key(root))]),
+                None => Ok(()),
+            }
         };
         let settled: Vec<_> = self.stores.iter_mut().map(settle).collect();
         settled.into_iter().collect()
     }
+}
+
+fn failing_key(root: &Root) -> String {
+    format!("{FAILING_PREFIX}{root}")
+}
+
+fn is_same_cluster(one: &Root, other: &Root) -> bool {
+    matches!((one, other), (Root::Hdfs(one), Root::Hdfs(other)) if one.is_same_as(other))
 }
 
 impl Unfinished {
@@ -99,5 +131,29 @@ impl Unfinished {
             swept.map_err(|error| outcome = Err(error)).is_err()
         });
         outcome
+    }
+
+    /// Forgets the attempts once they have failed for long enough. Their events are still in the log.
+    fn lose_patience(&mut self, root: &Root, cause: anyhow::Error, channel: &Channel<'_>) -> Result<()> {
+        let now = flumen_host::now_ms();
+        if self.failing_since_ms.is_none() {
+            channel.record(&[Change::put(failing_key(root), &now)])?;
+        }
+        if now - *self.failing_since_ms.get_or_insert(now) < PATIENCE_MS {
+            return Err(cause);
+        }
+        let (changes, patterns): (Vec<_>, Vec<_>) =
+            self.attempts.iter().map(|attempt| (Change::Delete(attempt.key()), attempt.pattern())).unzip();
+        channel.record(&changes)?;
+        self.attempts.clear();
+        tracing::warn!(
+            "{}",
+            Printable(format_args!(
+                "gave up on a cluster that is no longer configured ({cause:#}); no event is lost, and any \
+                 files {} can be removed",
+                patterns.join(" and ")
+            ))
+        );
+        Ok(())
     }
 }

@@ -27,7 +27,7 @@ fuzz_target!(|bytes: &[u8]| -> Corpus {
     for (name, content) in ["a", "b"].into_iter().zip(bytes.splitn(2, |byte| *byte == b'|')) {
         fs::write(dir.path().join(name), content).unwrap();
     }
-    let system = Properties::from([("p".to_owned(), "${dfs.a}".to_owned())]);
+    let system = Properties::from([("p".to_owned(), "${fs.defaultFS}".to_owned())]);
     let Ok(site) = Site::read(&[dir.path().join("a").display().to_string()], &system) else {
         return Corpus::Keep;
     };

@@ -1,10 +1,14 @@
 //! Finding and reading Hadoop's configuration. No cluster is needed: `check` says what a path means.
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::symlink;
+use std::thread;
+
+use flumen_wal::{Batch, Change, Log, Options};
 
 use crate::support::hadoop::site_xml;
-use crate::support::{Finished, Site, TAIL, TO_FILES};
+use crate::support::{Finished, Site, TAIL, TO_FILES, files_in};
 
 const XINCLUDE: &str = r#"xmlns:xi="http://www.w3.org/2001/XInclude""#;
 
@@ -88,12 +92,18 @@ fn references_includes_and_final_values_are_read_as_hadoop_reads_them() {
         (default_fs("\n  hdfs://trimmed\n"), "trimmed"),
         (default_fs("hdfs://<!-- old -->par<![CDATA[ts]]>"), "parts"),
         (site_xml(&[("fs.default.name", "hdfs://former")]), "former"),
+        (site_xml(&[("fs.default.name", "bare:8020")]), "bare"),
+        (site_xml(&[("fs.default.name", "bare")]), "bare"),
         (site_xml(&[("fs.defaultFS", "hdfs://${a.${b}}"), ("b", "c"), ("a.c", "nested")]), "nested"),
         (site_xml(&[("fs.defaultFS", "hdfs://${cluster}"), ("cluster", "written")]), "given"),
         (default_fs("hdfs://${env.HADOOP_USER_NAME}"), "shipper"),
         (default_fs("hdfs://${env.EMPTY:-a}${env.EMPTY-b}${env.UNSET-c}"), "ac"),
         (
-            site_xml(&[("fs.defaultFS", "hdfs://sound"), ("dfs.a", "${dfs.b}"), ("dfs.b", "${dfs.a}")]),
+            site_xml(&[
+                ("fs.defaultFS", "hdfs://sound"),
+                ("dfs.ha.namenodes.a", "${b}"),
+                ("b", "${dfs.ha.namenodes.a}"),
+            ]),
             "sound",
         ),
         (within(short), "short"),
@@ -145,12 +155,16 @@ fn files_that_are_broken_endless_or_ask_for_what_cannot_be_honoured_stop_the_sta
         ),
         (r#"<!DOCTYPE a [<!ENTITY e SYSTEM "core-site.xml">]><a>&e;</a>"#.to_owned(), "refers to others"),
         (including("core-site.xml"), "includes form a circle"),
-        (including("absent.xml"), "absent.xml: No such file"),
         (including("in"), "not a plain file"),
         (including("http://127.0.0.1:1/site.xml"), "only local files are read"),
         (site_xml(&[("x", &"x".repeat(5 << 20))]), "over 4 MiB"),
-        (site_xml(&[("dfs.a", &"${dfs.a}".repeat(100_000))]), "grow beyond 4 MiB"),
+        (site_xml(&[("fs.defaultFS", &"${fs.defaultFS}".repeat(100_000))]), "grow beyond 4 MiB"),
         (site_xml(&[("dfs.ha.namenodes.pair", "one")]), "needs dfs.namenode.rpc-address.pair.one"),
+        (site_xml(&[("dfs.nameservices", "other, pair")]), "needs dfs.ha.namenodes.pair"),
+        (site_xml(&[("dfs.blocksize", "128MB")]), "dfs.blocksize with value 128MB"),
+        (site_xml(&[("dfs.replication", "three")]), "dfs.replication with value three"),
+        (site_xml(&[("fs.permissions.umask-mode", "zz")]), "umask-mode with value zz"),
+        (site_xml(&[("dfs.data.transfer.protection", "privacy")]), "protects nothing without Kerberos"),
         (site_xml(&[("hadoop.security.authentication", "ldap")]), "only simple or kerberos"),
         (site_xml(&[("hadoop.rpc.protection", "privacy")]), "protects nothing without Kerberos"),
         (site_xml(&[("dfs.data.transfer.protection", "private")]), "dfs.data.transfer.protection is"),
@@ -175,6 +189,65 @@ fn what_only_the_target_host_has_stops_the_start_and_is_a_warning_to_check() {
         check(&site).assert_says(0, &["warning", complaint]);
         site.run("agent --drain -c .").assert_says(2, &["error", complaint]);
     }
+}
+
+#[test]
+fn an_absent_include_or_entity_stops_the_start_and_is_a_warning_to_check() {
+    let site = site_writing_to("hdfs://127.0.0.1:1/logs");
+    for core in [
+        format!(r#"<configuration {XINCLUDE}><xi:include href="absent.xml"/></configuration>"#),
+        r#"<!DOCTYPE a [<!ENTITY e SYSTEM "absent.xml">]><configuration>&e;</configuration>"#.to_owned(),
+    ] {
+        site.write("core-site.xml", core);
+        check(&site).assert_says(0, &["warning", "absent.xml: No such file"]);
+        site.run("agent --drain -c .").assert_says(2, &["error", "absent.xml: No such file"]);
+    }
+}
+
+/// A site with one event, whose agent has tried a NameNode that hangs up. Returns that address too.
+fn site_after_a_failed_attempt(settings: &[(&str, &str)], flags: &[&str]) -> (Site, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("hdfs://{}", listener.local_addr().unwrap());
+    thread::spawn(move || listener.incoming().for_each(drop));
+    let site = site_writing_to(&format!("{url}/logs"));
+    site.write("core-site.xml", site_xml(settings));
+    site.append("in/app.log", "one\n");
+    let agent = site.spawn(site.agent().args(["-c", "."]).args(flags));
+    agent.wait_for_log("sink k is stalled");
+    agent.stop();
+    (site, url)
+}
+
+#[test]
+fn the_log_keeps_only_the_properties_that_the_client_needs() {
+    let settings = [
+        ("fs.s3a.secret.key", "${secret}"),
+        ("hadoop.security.group.mapping.ldap.bind.password", "${secret}"),
+        ("dfs.adls.oauth2.credential", "${secret}"),
+        ("dfs.user.home.dir.prefix", "${homes}"),
+    ];
+    let (site, _) = site_after_a_failed_attempt(&settings, &["-Dsecret=hunter2", "-Dhomes=/people"]);
+    let stored: Vec<_> =
+        files_in(&site.path("data")).iter().flat_map(|path| fs::read(path).unwrap()).collect();
+    let stored = String::from_utf8_lossy(&stored);
+    assert!(stored.contains("/people") && !stored.contains("hunter2"));
+}
+
+#[test]
+fn a_mistyped_namenode_is_given_up_on_with_one_warning() {
+    let (site, url) = site_after_a_failed_attempt(&[], &[]);
+    site.configure(&[TAIL, TO_FILES]);
+    assert!(!site.drain().stderr.contains("gave up"));
+    assert_eq!(site.output(), "one\n");
+
+    let log =
+        Log::open(&site.path("data/c"), Options { min_free_bytes: Some(0), ..Options::default() }).unwrap();
+    let (key, since_ms) = log.state().under::<i64>("files/failing/").unwrap().remove(0);
+    log.append(&Batch::new(), &[Change::put(key, &(since_ms - 5 * 60 * 1000))]).unwrap();
+    drop(log);
+    site.drain().assert_says(0, &["no longer configured", &format!("any files {url}/logs/.FlumeData.*")]);
+    let said = site.drain().stderr + &site.print("status");
+    assert!(!said.contains("stalled") && !said.contains("gave up"), "{said}");
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use tempfile::TempDir;
 
 use crate::hdfs::{assert_nothing_leaks, fetch, in_use, wait_for_files};
+use crate::hdfs_outages::write_name_service;
 use crate::rolling::{enqueue, enqueue_interleaved};
-use crate::support::hadoop::Cluster;
+use crate::support::hadoop::{Cluster, site_xml};
 use crate::support::lines::{assert_exact, assert_once, lines};
 use crate::support::relay::{Loss, Relay};
 use crate::support::{Site, TAIL, TO_FILES, output_in, wait_until};
@@ -94,6 +95,44 @@ fn any_call_or_its_reply_can_be_lost_and_nothing_leaks() {
         agent.stop();
         assert_exact(&fetch(cluster, "/lossy", &site), &input);
         assert_eq!(site.status()["channels"][0]["dead_letters"], 0);
+    });
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_file_committed_through_one_namenode_is_renamed_through_its_name_service() {
+    on_cluster(|cluster| {
+        let relay = Relay::to(&cluster.url);
+        relay.lose("rename2", Loss::EveryRequest);
+        let site = site_for(&format!("hdfs://{}", relay.address), "/moved", "sinks.k.hdfs.rollCount = 100");
+        site.append("in/app.log", lines(0, 0..100));
+        let agent = site.start();
+        wait_until("the file is committed", || relay.has_seen("rename2"));
+        drop(agent);
+
+        write_name_service(&site, ".", (&cluster.url, &relay.address));
+        site.configure(&[TAIL, TO_FILES, "sinks.k.hdfs.path = hdfs://pair/moved"]);
+        site.run("agent --drain -c .").assert_says(0, &[]);
+        assert_exact(&fetch(cluster, "/moved", &site), &lines(0, 0..100));
+    });
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn no_block_goes_in_the_clear_for_want_of_a_token() {
+    on_cluster(|cluster| {
+        let site = site_for(&cluster.url, "/clear", "sinks.k.hdfs.rollCount = 100");
+        let settings = [
+            ("hadoop.security.authentication", "kerberos"),
+            ("ipc.client.fallback-to-simple-auth-allowed", "true"),
+            ("dfs.data.transfer.protection", "privacy"),
+        ];
+        site.write("core-site.xml", site_xml(&settings));
+        site.append("in/app.log", lines(0, 0..100));
+        let agent = site.spawn(site.agent().args(["-c", "."]));
+        agent.wait_for_log("gives no block token");
+        agent.stop();
+        assert_eq!(site.backlog(), Some(100));
     });
 }
 

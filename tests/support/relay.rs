@@ -10,6 +10,7 @@ use std::thread;
 pub enum Loss {
     Request,
     Reply,
+    EveryRequest,
 }
 
 pub struct Relay {
@@ -87,6 +88,9 @@ impl State {
             scope.spawn(|| self.pump(server, client, |_| !loses_reply.load(Ordering::SeqCst)));
             self.pump(client, server, |bytes| {
                 self.requests.lock().unwrap().extend(bytes);
+                if matches!(*self.plan.lock().unwrap(), Some((word, Loss::EveryRequest)) if contains(bytes, word)) {
+                    return false;
+                }
                 let due = self.plan.lock().unwrap().take_if(|(word, _)| contains(bytes, word));
                 loses_reply.fetch_or(matches!(due, Some((_, Loss::Reply))), Ordering::SeqCst);
                 !matches!(due, Some((_, Loss::Request)))

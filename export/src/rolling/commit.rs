@@ -36,7 +36,11 @@ impl Attempt {
     pub(crate) const PREFIX: &str = "files/attempt/";
 
     pub(crate) fn key(&self) -> String {
-        format!("{}{}{}*{}", Self::PREFIX, self.root, self.head, self.tail)
+        format!("{}{}", Self::PREFIX, self.pattern())
+    }
+
+    pub(crate) fn pattern(&self) -> String {
+        format!("{}{}*{}", self.root, self.head, self.tail)
     }
 
     /// Removes its files, except those that are committed.

@@ -3,11 +3,12 @@
 use std::env;
 
 use flumen_component::Environment;
+use hdfs_native::HdfsError;
 use serde::{Deserialize, Serialize};
 
 use super::login::Login;
 use super::security;
-use super::site::{Properties, Site, find_files};
+use super::site::{Properties, Site, Unreadable, find_files};
 use crate::store::root::Unusable;
 use crate::store::uri::{split_authority, split_uri};
 
@@ -35,6 +36,7 @@ impl Cluster {
         let site_files = find_files(environment);
         let site = Site::read(&site_files, &environment.properties)?;
         let has_kerberos = security::check(&site, &login)?;
+        check_file_settings(&site)?;
         if login.user.is_none() && !has_kerberos && env::var_os("HADOOP_USER_NAME").is_none() {
             login.user = environment.properties.get("HADOOP_USER_NAME").cloned();
         }
@@ -49,6 +51,12 @@ impl Cluster {
         )?;
         let authority = match port.unwrap_or(DEFAULT_NAMENODE_PORT) {
             DEFAULT_NAMENODE_PORT if !namenodes(&site, host)?.is_empty() => host.to_owned(),
+            _ if port.is_none() && site.list("dfs.nameservices").any(|name| name == host) => {
+                return Err(Unusable::Anywhere(format!(
+                    "the name service {host} needs dfs.ha.namenodes.{host}, or for a single NameNode \
+                     dfs.namenode.rpc-address.{host}, in hdfs-site.xml"
+                )));
+            }
             port => format!("{host}:{port}"),
         };
         let path = match is_relative {
@@ -58,9 +66,29 @@ impl Cluster {
         Ok((Self { authority, site_files, properties: site.used_properties, login }, path))
     }
 
+    /// For a cluster that this host cannot know. It is never connected to.
+    pub(super) fn stand_in() -> Self {
+        let (site_files, properties, login) = Default::default();
+        Self { authority: format!("default:{DEFAULT_NAMENODE_PORT}"), site_files, properties, login }
+    }
+
+    /// Whether both name the same file system: by the same words, or by a NameNode that they share.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let theirs = other.names();
+        self.names().iter().any(|ours| theirs.iter().any(|name| name.eq_ignore_ascii_case(ours)))
+    }
+
+    /// Its authority, and its NameNodes as far as its files can still be read.
+    fn names(&self) -> Vec<String> {
+        let site = Site::read(&self.site_files, &self.properties).ok();
+        let mut names = site.and_then(|site| namenodes(&site, &self.authority).ok()).unwrap_or_default();
+        names.push(self.authority.clone());
+        names
+    }
+
     /// The client's settings. Each `turn` puts another NameNode first.
     pub(super) fn client_settings(&self, turn: usize) -> Result<Properties, String> {
-        let mut site = Site::read(&self.site_files, &self.properties)?;
+        let mut site = Site::read(&self.site_files, &self.properties).map_err(|error| error.message)?;
         let (name, has_kerberos) = (&self.authority, security::check(&site, &self.login)?);
         let mut addresses = namenodes(&site, name)?;
         let count = addresses.len().max(1);
@@ -75,10 +103,22 @@ impl Cluster {
         }
         // Retrying is the sink's job, and the client's minutes of it would hide the cause.
         set("dfs.client.failover.max.attempts".into(), (2 * count - 1).to_string());
-        // Every call goes to the active NameNode: an observer may not know of our own rename yet.
-        site.settings.retain(|key, _| !key.starts_with("dfs.client.failover.proxy.provider."));
         Ok(site.settings)
     }
+}
+
+impl From<Unreadable> for Unusable {
+    fn from(Unreadable { message, lacks_file }: Unreadable) -> Self {
+        if lacks_file { Self::OnThisHost(message) } else { Self::Anywhere(message) }
+    }
+}
+
+fn check_file_settings(site: &Site) -> Result<(), String> {
+    hdfs_native::check_file_settings(site.settings.clone().into_iter().collect()).map_err(|error| match error
+    {
+        HdfsError::InvalidArgument(cause) => format!("Hadoop's configuration cannot be used: {cause}"),
+        other => other.to_string(),
+    })
 }
 
 fn default_authority<'a>(site: &'a Site, site_files: &[String], path: &str) -> Result<&'a str, Unusable> {
@@ -92,6 +132,8 @@ fn default_authority<'a>(site: &'a Site, site_files: &[String], path: &str) -> R
         return Err(Unusable::OnThisHost(format!("{path:?} needs fs.defaultFS, and {cause}; {spelt_out}")));
     };
     match split_uri(default) {
+        // The old spellings: Hadoop takes `host:port` for HDFS, and `local` for local files.
+        _ if default != "local" && split_authority(default).is_some() => Ok(default),
         (scheme, authority, _)
             if scheme.eq_ignore_ascii_case("hdfs") && split_authority(authority).is_some() =>
         {

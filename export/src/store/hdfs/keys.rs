@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use flumen_component::{Environment, Key, Section, settings};
 
+use super::cluster::Cluster;
 use super::login::{Keytab, Login};
 use crate::store::root::Unusable;
 use crate::store::{Root, Store, split_uri};
@@ -48,7 +49,7 @@ pub(crate) fn locate(
         }
         Err(Unusable::OnThisHost(message)) => {
             report_lack("hdfs.path", &message, section, environment);
-            Root::split(&format!("hdfs://default/{}", split_uri(uri).2), environment).ok()?
+            (Root::Hdfs(Arc::new(Cluster::stand_in())), format!("/{}", split_uri(uri).2))
         }
         Err(Unusable::Anywhere(message)) => {
             section.refuse::<()>("hdfs.path", message);

@@ -12,7 +12,7 @@ mod upload;
 
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flumen_host::disk::Purpose;
 use hdfs_native::{Client, HdfsError};
@@ -37,6 +37,31 @@ struct Link {
     connection: Option<Arc<Connection>>,
     /// Each puts another NameNode first. The client would wait for a frozen one beyond any deadline.
     timeouts: usize,
+    /// When the last open that failed ended, and why.
+    failure: Option<(Instant, io::Error)>,
+}
+
+impl Link {
+    /// Those who were waiting while an open failed share its error, or each would take as long again.
+    fn connect(
+        &mut self,
+        asked_at: Instant,
+        open: impl FnOnce(usize) -> io::Result<Connection>,
+    ) -> io::Result<Arc<Connection>> {
+        if let Some(retired) = self.connection.take_if(|connection| connection.driver.is_retired()) {
+            self.timeouts += usize::from(retired.driver.has_timed_out());
+        }
+        if let Some(connection) = &self.connection {
+            return Ok(Arc::clone(connection));
+        }
+        let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
+        if let Some((_, error)) = self.failure.as_ref().filter(|(failed_at, _)| asked_at < *failed_at) {
+            return Err(copy(error));
+        }
+        let connection =
+            open(self.timeouts).inspect_err(|error| self.failure = Some((Instant::now(), copy(error))))?;
+        Ok(Arc::clone(self.connection.insert(Arc::new(connection))))
+    }
 }
 
 impl Hdfs {
@@ -46,15 +71,9 @@ impl Hdfs {
     }
 
     fn connection(&self) -> io::Result<Arc<Connection>> {
+        let asked_at = Instant::now();
         let mut link = self.link.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(retired) = link.connection.take_if(|connection| connection.driver.is_retired()) {
-            link.timeouts += usize::from(retired.driver.has_timed_out());
-        }
-        if let Some(connection) = &link.connection {
-            return Ok(Arc::clone(connection));
-        }
-        let connection = Connection::open(&self.cluster, link.timeouts, self.call_timeout)?;
-        Ok(Arc::clone(link.connection.insert(Arc::new(connection))))
+        link.connect(asked_at, |turn| Connection::open(&self.cluster, turn, self.call_timeout))
     }
 
     fn call<T>(&self, call: impl AsyncFnOnce(&Client) -> Result<T, HdfsError>) -> io::Result<T> {
@@ -105,5 +124,22 @@ impl Store for Hdfs {
     /// The NameNode syncs its edit log before it answers.
     fn sync_folder(&self, _: &str, _: Purpose) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_open_answers_those_who_were_waiting_and_nobody_later() {
+        let (mut link, earlier) = (Link::default(), Instant::now() - Duration::from_millis(1));
+        let mut fail = |asked_at, cause: &str| {
+            let error = link.connect(asked_at, |_| Err(io::Error::new(io::ErrorKind::TimedOut, cause))).err();
+            error.map(|error| (error.kind(), error.to_string())).unwrap()
+        };
+        let first = fail(earlier, "first");
+        assert_eq!(fail(earlier, "second"), first);
+        assert_eq!(fail(Instant::now(), "third").1, "third");
     }
 }

@@ -6,13 +6,14 @@ use super::site::Site;
 pub(super) const AUTHENTICATION: &str = "hadoop.security.authentication";
 
 const RPC_PROTECTION: &str = "hadoop.rpc.protection";
+const TRANSFER_PROTECTION: &str = "dfs.data.transfer.protection";
 const PROTECTIONS: &[&str] = &["authentication", "integrity", "privacy"];
 
 /// Each key, and the words that it may have.
 const HONOURED: [(&str, &[&str]); 5] = [
     (AUTHENTICATION, &["simple", "kerberos"]),
     (RPC_PROTECTION, PROTECTIONS),
-    ("dfs.data.transfer.protection", PROTECTIONS),
+    (TRANSFER_PROTECTION, PROTECTIONS),
     ("dfs.encrypt.data.transfer.cipher.suites", &["AES/CTR/NoPadding"]),
     ("hadoop.security.sasl.mechanism", &["DIGEST-MD5"]),
 ];
@@ -30,9 +31,11 @@ pub(super) fn check(site: &Site, login: &Login) -> Result<bool, String> {
     }
     let has = |key, word: &str| site.list(key).any(|given| given.eq_ignore_ascii_case(word));
     let has_kerberos = login.keytab.is_some() || has(AUTHENTICATION, "kerberos");
-    if !has_kerberos && site.get(RPC_PROTECTION).is_some() && !has(RPC_PROTECTION, "authentication") {
+    let asks_for_more = |key: &&'static str| site.get(key).is_some() && !has(*key, "authentication");
+    if !has_kerberos && let Some(key) = [RPC_PROTECTION, TRANSFER_PROTECTION].into_iter().find(asks_for_more)
+    {
         return Err(format!(
-            "{RPC_PROTECTION} in Hadoop's configuration protects nothing without Kerberos; remove it, or set \
+            "{key} in Hadoop's configuration protects nothing without Kerberos; remove it, or set \
              hdfs.kerberosPrincipal and hdfs.kerberosKeytab"
         ));
     }

@@ -3,14 +3,14 @@
 //! The last packet of each block makes its DataNodes sync, and is acknowledged only after that. A
 //! pipeline that breaks is not mended: the file fails, and the sink writes it again from the log.
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::mem;
 use std::sync::Arc;
 
 use hdfs_native::file::FileWriter;
 use hdfs_native::{HdfsError, WriteOptions};
 
-use super::avoided::AvoidedNodes;
+use super::avoided::{AvoidedNodes, Clue};
 use super::connection::Connection;
 use crate::store::Upload;
 
@@ -51,12 +51,13 @@ impl HdfsUpload {
         let mut accused = None;
         let note_place = |error: &HdfsError| {
             if let HdfsError::PipelineError(place, _) = error {
-                accused = Some(*place);
+                accused = Some(Clue::Place(*place));
             }
         };
         driver.wait(async { call(&mut self.writer).await.inspect_err(note_place) }).map_err(|error| {
             let suspects = if driver.is_retired() { &self.writer.pipeline[..] } else { &[] };
-            match self.avoided_nodes.examine(suspects, accused, driver.handle()) {
+            let clue = accused.or((error.kind() == ErrorKind::TimedOut).then_some(Clue::TimedOut));
+            match self.avoided_nodes.examine(suspects, clue, driver.handle()) {
                 Some(finding) => io::Error::other(format!("{error}; {finding}")),
                 None => error,
             }

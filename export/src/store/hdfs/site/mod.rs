@@ -8,8 +8,41 @@ use std::env;
 
 pub(super) use find::find_files;
 
-/// The keys that a client reads begin so. Others are only there to be referred to.
-const CLIENT_PREFIXES: [&str; 5] = ["dfs.", "fs.", "ipc.", "hadoop.rpc.", "hadoop.security."];
+/// The keys that we or the client read. No other is expanded: the properties that it refers to would
+/// be kept in the log, and may be passwords. A final dot stands for any name service or NameNode.
+///
+/// The proxy provider is left out, so that every call goes to the active NameNode: an observer may not
+/// know of our own rename yet.
+const CLIENT_KEYS: &[&str] = &[
+    "dfs.block.size",
+    "dfs.blocksize",
+    "dfs.client.failover.random.order.",
+    "dfs.client.failover.resolve-needed.",
+    "dfs.client.failover.resolver.useFQDN.",
+    "dfs.client.failover.sleep.base.millis",
+    "dfs.client.failover.sleep.max.millis",
+    "dfs.client.socket-timeout",
+    "dfs.client.use.datanode.hostname",
+    "dfs.data.transfer.protection",
+    "dfs.encrypt.data.transfer.cipher.suites",
+    "dfs.ha.namenodes.",
+    "dfs.namenode.kerberos.principal",
+    "dfs.namenode.kerberos.principal.pattern",
+    "dfs.namenode.rpc-address.",
+    "dfs.nameservices",
+    "dfs.replication",
+    "dfs.umaskmode",
+    "dfs.user.home.dir.prefix",
+    "fs.defaultFS",
+    "fs.permissions.umask-mode",
+    "hadoop.rpc.protection",
+    "hadoop.security.authentication",
+    "hadoop.security.sasl.mechanism",
+    "hadoop.security.token.service.use_ip",
+    "ipc.client.connect.timeout",
+    "ipc.client.fallback-to-simple-auth-allowed",
+    "ipc.client.rpc-timeout.ms",
+];
 
 /// Hadoop's own limit for one value.
 const MAX_SUBSTITUTIONS: usize = 20;
@@ -18,6 +51,13 @@ const MAX_SUBSTITUTIONS: usize = 20;
 const MAX_SUBSTITUTED_BYTES: usize = 4 << 20;
 
 pub(crate) type Properties = BTreeMap<String, String>;
+
+/// Why the files give no settings.
+pub(super) struct Unreadable {
+    pub message: String,
+    /// A file is absent or denied, which it may not be on another host.
+    pub lacks_file: bool,
+}
 
 pub(super) struct Site {
     /// Expanded, trimmed and never empty.
@@ -28,15 +68,16 @@ pub(super) struct Site {
 
 impl Site {
     /// Reads `files`, of which the later win. References look in `system` first, as in Hadoop.
-    pub(super) fn read(files: &[String], system: &Properties) -> Result<Self, String> {
+    pub(super) fn read(files: &[String], system: &Properties) -> Result<Self, Unreadable> {
         let written = xml::read(files)?;
         let mut expander =
             Expander { written: &written, system, used: Properties::new(), room: MAX_SUBSTITUTED_BYTES };
         let mut settings = Properties::new();
         for (key, value) in &written {
-            if CLIENT_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) {
-                let value = expander.expand(value).ok_or_else(|| {
-                    format!("references in {} grow beyond 4 MiB at {key}", files.join(" and "))
+            if CLIENT_KEYS.iter().any(|read| key == read || read.ends_with('.') && key.starts_with(read)) {
+                let value = expander.expand(value).ok_or_else(|| Unreadable {
+                    message: format!("references in {} grow beyond 4 MiB at {key}", files.join(" and ")),
+                    lacks_file: false,
                 })?;
                 settings.insert(key.clone(), value.trim().to_owned());
             }

@@ -10,7 +10,7 @@ use bumpalo::Bump;
 use encoding_rs::{Encoding, UTF_8};
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::Properties;
+use super::{Properties, Unreadable};
 
 /// For all files together. Real ones have some tens of KiB.
 const MAX_BYTES: u64 = 4 << 20;
@@ -23,12 +23,14 @@ const MAX_EXPANDED_BYTES: usize = 64 << 20;
 const FORMER_NAMES: [(&str, &str); 1] = [("fs.default.name", "fs.defaultFS")];
 
 /// The values as they are written. A later one wins, unless an earlier one is final.
-pub(super) fn read(files: &[String]) -> Result<Properties, String> {
-    let allowance = Allowance { bytes: Cell::new(MAX_BYTES), files: Cell::new(MAX_FILES) };
+pub(super) fn read(files: &[String]) -> Result<Properties, Unreadable> {
+    let allowance =
+        Allowance { bytes: Cell::new(MAX_BYTES), files: Cell::new(MAX_FILES), lacks_file: Cell::new(false) };
     let mut reader = Reader { allowance: &allowance, values: Properties::new(), finals: BTreeSet::new() };
     for file in files.iter().map(Path::new) {
-        let text = allowance.load(file).map_err(|error| cannot_read(file, &error))?;
-        reader.parse(file, &text)?;
+        (allowance.load(file).map_err(|error| allowance.cannot_read(file, &error)))
+            .and_then(|text| reader.parse(file, &text))
+            .map_err(|message| Unreadable { message, lacks_file: allowance.lacks_file.get() })?;
     }
     Ok(reader.values)
 }
@@ -36,9 +38,16 @@ pub(super) fn read(files: &[String]) -> Result<Properties, String> {
 struct Allowance {
     bytes: Cell<u64>,
     files: Cell<usize>,
+    /// Noted here, since the parser passes on only the text of an entity's error.
+    lacks_file: Cell<bool>,
 }
 
 impl Allowance {
+    fn cannot_read(&self, file: &Path, error: &io::Error) -> String {
+        self.lacks_file.set(matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied));
+        format!("cannot read {}: {error}", file.display())
+    }
+
     fn load(&self, file: &Path) -> io::Result<String> {
         // Opening a pipe would wait for ever.
         if !fs::metadata(file)?.is_file() {
@@ -103,7 +112,7 @@ impl Reader<'_> {
         }
         let resolve = |_: Option<&str>, uri: &str| {
             let entity = beside(file, uri)?;
-            let text = allowance.load(&entity).map_err(|error| cannot_read(&entity, &error))?;
+            let text = allowance.load(&entity).map_err(|error| allowance.cannot_read(&entity, &error))?;
             // The parser would look for their text in the wrong file, and can panic.
             if count_references(&text) > 0 {
                 return Err(format!(
@@ -165,7 +174,9 @@ impl Reader<'_> {
         match (self.allowance.load(&included), fallback) {
             (Ok(text), _) => self.parse(&included, &text),
             (Err(error), Some(fallback)) if error.kind() == ErrorKind::NotFound => self.take(file, fallback),
-            (Err(error), _) => Err(format!("{}, as {} asks", cannot_read(&included, &error), file.display())),
+            (Err(error), _) => {
+                Err(format!("{}, as {} asks", self.allowance.cannot_read(&included, &error), file.display()))
+            }
         }
     }
 }
@@ -179,8 +190,4 @@ fn beside(file: &Path, uri: &str) -> Result<PathBuf, String> {
             file.display()
         )),
     }
-}
-
-fn cannot_read(file: &Path, error: &io::Error) -> String {
-    format!("cannot read {}: {error}", file.display())
 }
