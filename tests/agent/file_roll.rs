@@ -1,6 +1,7 @@
 //! The `file_roll` sink.
 
 use std::fs;
+use std::io::Read;
 
 use crate::support::lines::lines;
 use crate::support::{Site, TAIL, TO_FILE_ROLL, final_files, wait_until};
@@ -107,4 +108,62 @@ fn recovery_waits_for_a_folder_that_is_not_mounted_yet() {
     agent.stop();
     site.drain();
     assert_eq!(site.output(), lines(0, 0..10));
+}
+
+#[test]
+fn a_compressed_file_that_someone_takes_or_cuts_is_left_and_no_event_is_lost() {
+    let keys =
+        "sinks.k.sink.rollInterval = 0\nsinks.k.sink.fileType = CompressedStream\nsinks.k.sink.codeC = gzip";
+    let unpack = |bytes: &[u8]| {
+        let mut text = Vec::new();
+        let is_whole = flate2::read::GzDecoder::new(bytes).read_to_end(&mut text).is_ok();
+        (String::from_utf8(text).unwrap(), is_whole)
+    };
+    for deed in ["remove", "replace", "truncate", "move"] {
+        let site = Site::new(&[TAIL, TO_FILE_ROLL, keys]);
+        site.append("in/app.log", "first\n");
+        let agent = site.start();
+        let path = || final_files(&site.path("out")).pop();
+        wait_until("the file has its head", || {
+            path().is_some_and(|path| !fs::read(path).unwrap().is_empty())
+        });
+        if deed == "move" {
+            wait_until("it is recorded", || site.backlog() == Some(0));
+        }
+        // The agent stands still, so that the copy is all that the file had.
+        agent.signal(rustix::process::Signal::STOP);
+        let path = path().unwrap();
+        let mut taken = fs::read(&path).unwrap();
+        match deed {
+            "remove" => fs::remove_file(&path),
+            "replace" => fs::remove_file(&path).and_then(|()| fs::write(&path, "another program's file")),
+            "truncate" => fs::write(&path, ""),
+            _ => fs::rename(&path, site.path("moved")),
+        }
+        .unwrap();
+        agent.signal(rustix::process::Signal::CONT);
+        site.append("in/app.log", "second\n");
+        agent.wait_for_log("another program has");
+        agent.stop();
+        site.drain();
+        if deed == "replace" {
+            assert_eq!(fs::read(&path).unwrap(), b"another program's file");
+            fs::remove_file(&path).unwrap();
+        } else if deed == "move" {
+            taken = fs::read(site.path("moved")).unwrap();
+            assert_eq!(unpack(&taken), ("first\n".into(), true));
+        }
+        let mut text = unpack(&taken).0;
+        for (part, is_whole) in
+            final_files(&site.path("out")).iter().map(|path| unpack(&fs::read(path).unwrap()))
+        {
+            assert!(is_whole, "{deed}");
+            text += &part;
+        }
+        // The copy may have come between a write and its record.
+        assert!(
+            text == "first\nsecond\n" || deed != "move" && text == "first\nfirst\nsecond\n",
+            "{deed}: {text}"
+        );
+    }
 }

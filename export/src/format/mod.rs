@@ -70,6 +70,10 @@ impl Format {
         format!("{inner}{}", self.extension())
     }
 
+    pub(crate) fn without_index(&self) -> Self {
+        Self { has_index: false, ..self.clone() }
+    }
+
     /// The serializer, if the file is nothing but its lines.
     pub(crate) fn plain_lines(&self) -> Option<Lines> {
         self.built_in().copied().filter(|_| self.codec.is_none())

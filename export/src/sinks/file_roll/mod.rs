@@ -2,13 +2,16 @@
 //! recording the file's length.
 
 mod tail;
+mod watch;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flumen_component::{Environment, Ignored, Kind, Seconds, Section, choice, join_keys, settings};
+use flumen_component::{
+    Environment, Ignored, Kind, Printable, Seconds, Section, choice, join_keys, settings,
+};
 use flumen_host::Instant;
 use flumen_host::disk::{self, Access};
 use flumen_wal::{Change, Event, Events, OffsetSet};
@@ -20,6 +23,7 @@ use crate::store::{Appender, Root};
 use crate::template::Template;
 use crate::{Blueprint, Channel, Pace, Sink};
 pub(crate) use tail::Tail;
+use watch::{Upset, Watch};
 
 /// The length is recorded this often, and after this many bytes, which bounds recovery's work.
 const RECORD_PERIOD: Duration = Duration::from_secs(1);
@@ -104,6 +108,8 @@ struct FileRoll {
 struct OpenFile {
     encoder: Encoder<Appender>,
     shape: Shape,
+    /// Absent for plain lines.
+    watch: Option<Watch>,
     /// As last recorded.
     tail: Tail,
     unrecorded: OffsetSet,
@@ -163,7 +169,14 @@ impl FileRoll {
             self.failed = Some(tail.clone());
             tail.sync_folder(channel, "roll-name")?;
             channel.record_durably(&[tail.change()])?;
-            let encoder = Encoder::new(&self.format, first, Appender::new(file))
+            let (watch, file) = match tail.lines {
+                Some(_) => (None, file),
+                None => Watch::begin(channel.disk(), &tail.path, file)
+                    .map(|(watch, file)| (Some(watch), file))
+                    .with_context(|| tail.cannot_write())?,
+            };
+            // The index is read from the finished file, which may stay open for ever.
+            let encoder = Encoder::new(&self.format.without_index(), first, Appender::new(file))
                 .with_context(|| tail.cannot_write())?;
             self.failed = None;
             channel.meter.opened_files.add(1);
@@ -171,6 +184,7 @@ impl FileRoll {
             return Ok(OpenFile {
                 encoder,
                 shape,
+                watch,
                 tail,
                 unrecorded,
                 unrecorded_bytes: 0,
@@ -181,11 +195,48 @@ impl FileRoll {
     }
 
     fn close(&mut self, channel: &mut Channel<'_>) -> Result<()> {
-        if let Some(file) = &mut self.file {
-            file.record(true, channel)?;
+        self.record(true, channel)?;
+        if self.file.take().is_some() {
             channel.meter.closed_files.add(1);
-            self.file = None;
         }
+        Ok(())
+    }
+
+    fn record(&mut self, is_last: bool, channel: &mut Channel<'_>) -> Result<()> {
+        self.leave_if_upset(channel)?;
+        let Some(file) = &mut self.file else { return Ok(()) };
+        let upset = file.record(is_last, channel)?;
+        upset.map_or(Ok(()), |upset| self.leave(upset, channel))
+    }
+
+    /// Returns whether it has left the file.
+    fn leave_if_upset(&mut self, channel: &mut Channel<'_>) -> Result<bool> {
+        let Some(upset) = self.file.as_ref().map_or(Ok(None), OpenFile::upset)? else { return Ok(false) };
+        self.leave(upset, channel).map(|()| true)
+    }
+
+    /// Gives up a file that another program has been at, and gives its unrecorded events back.
+    fn leave(&mut self, upset: Upset, channel: &mut Channel<'_>) -> Result<()> {
+        let Some(OpenFile { encoder, watch: Some(watch), tail, unrecorded, .. }) = self.file.take() else {
+            unreachable!("only a watched file is upset")
+        };
+        drop(encoder);
+        tracing::warn!(
+            "another program has {} {} while it was open; its last {} events and all later ones go into a new file",
+            if upset == Upset::Cut { "truncated" } else { "moved or removed" },
+            Printable(tail.path.display()),
+            unrecorded.len()
+        );
+        if upset == Upset::Cut {
+            self.failed = Some(tail);
+            self.settle_failed(channel)?;
+        } else {
+            // Recovery must not cut whatever has the name now.
+            channel.record(&[Change::Delete(tail.key())])?;
+            watch.end_at(&tail).with_context(|| tail.cannot_write())?;
+        }
+        channel.give_back(&unrecorded);
+        channel.meter.closed_files.add(1);
         Ok(())
     }
 
@@ -209,11 +260,15 @@ impl FileRoll {
     }
 
     fn tend_file(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
-        let Some(file) = &mut self.file else { return Ok(None) };
         let now = Instant::now();
+        if pace != Pace::Busy && self.leave_if_upset(channel)? {
+            return Ok(Some(now));
+        }
+        let Some(file) = &mut self.file else { return Ok(None) };
         let roll_at = self.settings.roll_interval.0.map(|interval| file.opened_at + interval);
         if pace == Pace::Stop || roll_at.is_some_and(|roll_at| roll_at <= now) {
-            return self.close(channel).map(|()| None);
+            // Events may have been given back.
+            return self.close(channel).map(|()| Some(now));
         }
         if file.unrecorded.is_empty() {
             file.encoder.rest().with_context(|| file.tail.cannot_write())?;
@@ -222,8 +277,8 @@ impl FileRoll {
         let record_at = file.recorded_at + RECORD_PERIOD;
         let is_wanted = file.unrecorded.first().is_some_and(|oldest| pace.wants_delivered(oldest));
         if is_wanted || record_at <= now || file.unrecorded_bytes >= RECORD_BYTES {
-            file.record(false, channel)?;
-            return Ok(roll_at);
+            self.record(false, channel)?;
+            return Ok(if self.file.is_some() { roll_at } else { Some(now) });
         }
         if pace != Pace::Busy {
             file.encoder.file().write_out().with_context(|| file.tail.cannot_write())?;
@@ -242,9 +297,13 @@ impl FileRoll {
 }
 
 impl OpenFile {
+    fn upset(&self) -> Result<Option<Upset>> {
+        self.watch.as_ref().map_or(Ok(None), Watch::upset).with_context(|| self.tail.cannot_write())
+    }
+
     /// Syncs, and records the length with the events that it covers. If this is the `last` time,
-    /// the file is completed, and needs no record any more.
-    fn record(&mut self, is_last: bool, channel: &mut Channel<'_>) -> Result<()> {
+    /// the file is completed, and needs no record any more. Of an upset file nothing is recorded.
+    fn record(&mut self, is_last: bool, channel: &mut Channel<'_>) -> Result<Option<Upset>> {
         let trailer = self.encoder.settle().with_context(|| self.tail.cannot_write())?;
         let appender = self.encoder.file();
         let length = appender.len();
@@ -252,6 +311,9 @@ impl OpenFile {
             appender.write_all(&trailer).with_context(|| self.tail.cannot_write())?;
         }
         appender.sync("roll-file").with_context(|| format!("cannot sync {}", self.tail.path.display()))?;
+        if let Some(upset) = self.upset()? {
+            return Ok(Some(upset));
+        }
         if is_last {
             self.tail
                 .write_index(length, channel)
@@ -260,7 +322,7 @@ impl OpenFile {
         (self.tail.length, self.tail.trailer) = (Some(length), trailer);
         (self.unrecorded_bytes, self.recorded_at) = (0, Instant::now());
         let change = if is_last { Change::Delete(self.tail.key()) } else { self.tail.change() };
-        self.tail.deliver(std::mem::take(&mut self.unrecorded), change, channel)
+        self.tail.deliver(std::mem::take(&mut self.unrecorded), change, channel).map(|()| None)
     }
 }
 
@@ -271,6 +333,11 @@ impl Sink for FileRoll {
 
     fn write(&mut self, mut events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
         self.settle_failed(channel)?;
+        if self.leave_if_upset(channel)? {
+            // So that they come again after the older ones.
+            channel.give_back(&events.offsets().into());
+            return Ok(());
+        }
         while let Some((run, shape)) = self.refused.sift(&mut events, &self.format)? {
             self.write_run(run, shape, channel)?;
         }
