@@ -337,3 +337,27 @@ fn many_compressed_buckets_stay_within_the_memory_target() {
     wait_until("all are written", || data_files(&site).len() == 64);
     assert!(agent.peak_mib() < 64, "{} MiB", agent.peak_mib());
 }
+
+#[test]
+fn small_buckets_whose_files_are_far_larger_than_their_bodies_stay_within_the_memory_target() {
+    let schema = POINT.replacen('{', &format!(r#"{{"doc":"{}","#, "x".repeat(200_000)), 1);
+    let large_head = format!("{DATUM}\nsinks.k.serializer.schemaURL = {{dir}}/point.avsc");
+    // JSON spells each of these bytes with six.
+    for (keys, body) in [(&*large_head, vec![2]), ("sinks.k.serializer = json", vec![1; 30_000])] {
+        let rolling = "sinks.k.hdfs.filePrefix = %{key}\nsinks.k.hdfs.rollInterval = 1";
+        let site = Site::new(&[TAIL, TO_FILES, rolling, keys]);
+        site.write("point.avsc", &schema);
+        let log = events::open(&site);
+        for keys in Vec::from_iter(0..400).chunks(20) {
+            let mut batch = Batch::new();
+            keys.iter().for_each(|key| batch.push_with_headers(&body, &[("key", &*key.to_string())]));
+            log.append(&batch, &[]).unwrap();
+        }
+        drop(log);
+        let agent = site.start();
+        wait_until("all are written", || site.backlog() == Some(0));
+        assert!(agent.peak_data_mib() < 48, "{} MiB with {keys}", agent.peak_data_mib());
+        let sizes = Vec::from_iter(data_files(&site).iter().map(|path| path.metadata().unwrap().len()));
+        assert!(sizes.len() == 400 && sizes.iter().all(|size| (180_000..201_000).contains(size)));
+    }
+}

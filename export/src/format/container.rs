@@ -29,11 +29,13 @@ pub(super) struct ContainerWriter {
     pub blocks: Blocks<Vec<u8>>,
     /// The records in the block that is being filled.
     count: usize,
+    /// Its head and all records so far.
+    pub raw_bytes: u64,
 }
 
 impl ContainerWriter {
-    pub(super) fn new(container: Arc<dyn Container>) -> Self {
-        Self { blocks: Blocks::new(container.block_bytes()), container, count: 0 }
+    pub(super) fn new(container: Arc<dyn Container>, head_bytes: u64) -> Self {
+        Self { blocks: Blocks::new(container.block_bytes()), container, count: 0, raw_bytes: head_bytes }
     }
 
     pub(super) fn write(
@@ -44,7 +46,9 @@ impl ContainerWriter {
     ) -> io::Result<()> {
         let limit = self.blocks.limit();
         for event in events.iter() {
+            let before = self.blocks.buffer.len();
             serializer.write(event, &mut self.blocks.buffer);
+            self.raw_bytes += (self.blocks.buffer.len() - before) as u64;
             self.count += 1;
             if self.blocks.buffer.len() >= limit {
                 self.end_block();

@@ -21,6 +21,7 @@ pub(crate) struct Encoder<W> {
 struct Output<W> {
     file: W,
     compression: Option<(Blocks<Piece>, Stream)>,
+    raw_bytes: u64,
 }
 
 impl<W: Write> Encoder<W> {
@@ -29,13 +30,18 @@ impl<W: Write> Encoder<W> {
         let stream =
             format.codec.map(|codec| Stream::begin(codec, format.has_index, &mut file)).transpose()?;
         let compression = stream.map(|stream| (Blocks::new(stream.codec.piece_bytes()), stream));
-        let (mut output, container) = (Output { file, compression }, format.container(first));
+        let (mut output, container) = (Output { file, compression, raw_bytes: 0 }, format.container(first));
         match &container {
             Some(container) => output.write_all(&container.head())?,
             None => output.write_all(format.serializer.head())?,
         }
-        let (serializer, container) = (Arc::clone(&format.serializer), container.map(ContainerWriter::new));
-        Ok(Self { serializer, container, output })
+        let container = container.map(|container| ContainerWriter::new(container, output.raw_bytes));
+        Ok(Self { serializer: Arc::clone(&format.serializer), container, output })
+    }
+
+    /// What the file has come to so far, before compression.
+    pub(crate) fn raw_bytes(&self) -> u64 {
+        self.container.as_ref().map_or(self.output.raw_bytes, |container| container.raw_bytes)
     }
 
     /// Makes room at once for the events of a small file.
@@ -116,7 +122,9 @@ impl<W: Write> Output<W> {
 
 impl<W: Write> Write for Output<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some((blocks, _)) = &mut self.compression else { return self.file.write(bytes) };
+        let Some((blocks, _)) = &mut self.compression else {
+            return self.file.write(bytes).inspect(|taken| self.raw_bytes += *taken as u64);
+        };
         // The limit may have shrunk since the last write.
         let room = blocks.limit().saturating_sub(blocks.buffer.len());
         if room == 0 {
@@ -126,6 +134,7 @@ impl<W: Write> Write for Output<W> {
         }
         let taken = bytes.len().min(room);
         blocks.buffer.extend_from_slice(&bytes[..taken]);
+        self.raw_bytes += taken as u64;
         Ok(taken)
     }
 

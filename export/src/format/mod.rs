@@ -36,6 +36,9 @@ pub(crate) use lines::{JavaMap, Lines};
 use sequence::SequenceFile;
 pub use serializer::{SERIALIZERS, Serializer};
 
+/// Enough for the head of any codec, and of a container but for a schema of the user's.
+const FIXED_HEAD_BYTES: usize = 256;
+
 /// A kind of file.
 #[derive(Clone)]
 pub struct Format {
@@ -88,12 +91,24 @@ impl Format {
         self.built_in::<AvroEvent>().is_some() || self.built_in::<AvroDatum>().is_some()
     }
 
-    /// About how much more than its body this event takes, before compression.
-    pub(crate) fn overhead(&self, event: Event<'_>) -> u64 {
+    /// About the most that a file has before this, its first event.
+    pub(crate) fn head_bytes(&self, first: Event<'_>) -> u64 {
+        let schema_bytes = self.built_in::<AvroDatum>().map_or(0, |datum| datum.schema_bytes(first));
+        (FIXED_HEAD_BYTES + schema_bytes + self.serializer.head().len()) as u64
+    }
+
+    /// About the most that one of these events takes beside its body, before compression.
+    pub(crate) fn overhead(&self, events: Events<'_>) -> u64 {
         match self.built_in() {
             Some(Lines::Text { .. }) => 1,
             _ if self.built_in::<SequenceFile>().is_some() || self.built_in::<AvroDatum>().is_some() => 20,
-            _ => event.headers().map(|(name, value)| (name.len() + value.len() + 6) as u64).sum::<u64>() + 80,
+            _ => {
+                let distinct = events.iter().take(if events.share_all_headers() { 1 } else { usize::MAX });
+                let header_bytes = |event: Event<'_>| -> usize {
+                    event.headers().map(|(name, value)| name.len() + value.len() + 6).sum()
+                };
+                distinct.map(header_bytes).max().unwrap_or(0) as u64 + 80
+            }
         }
     }
 

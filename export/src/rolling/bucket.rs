@@ -37,6 +37,8 @@ pub(super) struct Bucket {
     pub waiting_size: Size,
     /// The most that the format has been seen to add to a waiting event.
     overhead: u64,
+    /// What it adds to each file. 0 until an event has waited.
+    head_bytes: u64,
     /// During a pass, the room for its files if those are [`Gathered`].
     pub memory: Option<BytesMut>,
     /// When its oldest uncommitted event came, and its newest.
@@ -57,7 +59,8 @@ struct OpenFile {
     intent: Intent,
     size: Size,
     is_flushed: bool,
-    is_gathered: bool,
+    /// If it is gathered, the size at which it has outgrown its share of the memory.
+    max_bytes: Option<u64>,
 }
 
 /// The folder, a slash and the file prefix.
@@ -84,6 +87,7 @@ impl Bucket {
             waiting: OffsetSet::default(),
             waiting_size: Size::default(),
             overhead: 0,
+            head_bytes: 0,
             memory: None,
             first_event_at: Instant::now(),
             last_event_at: Instant::now(),
@@ -101,7 +105,20 @@ impl Bucket {
 
     /// Whether its open file is in memory only. Outside a pass, that waits to be finished.
     pub(super) fn is_gathered(&self) -> bool {
-        self.file.as_ref().is_some_and(|file| file.is_gathered)
+        self.file.as_ref().is_some_and(|file| file.max_bytes.is_some())
+    }
+
+    /// Whether its gathered file is far larger than was planned. If so, the next plan will allow for that.
+    pub(super) fn correct_estimate(&mut self) -> bool {
+        let Some(OpenFile { encoder, size, max_bytes: Some(max_bytes), .. }) = &self.file else {
+            return false;
+        };
+        let is_outgrown = encoder.raw_bytes() > *max_bytes;
+        if is_outgrown {
+            let added = encoder.raw_bytes().saturating_sub(size.body_bytes + self.head_bytes);
+            self.overhead = added.div_ceil(size.events.max(1)).max(2 * self.overhead);
+        }
+        is_outgrown
     }
 
     pub(super) fn holds_events(&self) -> bool {
@@ -122,19 +139,22 @@ impl Bucket {
         let Some(first) = events.iter().next() else { return };
         self.waiting.insert(events.offsets());
         self.waiting_size += Size::of(events);
-        self.overhead = self.overhead.max(destination.format.overhead(first));
+        self.overhead = self.overhead.max(destination.format.overhead(events));
+        if self.head_bytes == 0 {
+            self.head_bytes = destination.format.head_bytes(first);
+        }
     }
 
     /// About what the waiting events come to in a file.
     pub(super) fn waiting_bytes(&self) -> u64 {
-        self.waiting_size.body_bytes + self.waiting_size.events * self.overhead
+        self.head_bytes + self.waiting_size.body_bytes + self.waiting_size.events * self.overhead
     }
 
     /// About what those of them come to that one file takes.
     fn next_file_bytes(&self, roll: &Roll) -> usize {
         let Size { events, body_bytes } = self.waiting_size;
         let files = (events / roll.max_events).max(body_bytes / roll.max_body_bytes).max(1);
-        (self.waiting_bytes() / files) as usize
+        (self.head_bytes + (self.waiting_bytes() - self.head_bytes) / files) as usize
     }
 
     /// About the most memory that its offsets take.
@@ -214,7 +234,8 @@ impl Bucket {
             intent,
             size: Size::default(),
             is_flushed: true,
-            is_gathered: self.memory.is_some(),
+            // A few escapes are not worth another pass.
+            max_bytes: self.memory.is_some().then(|| self.waiting_bytes() * 5 / 4),
         });
         Ok(())
     }
@@ -270,7 +291,7 @@ impl Bucket {
     /// Gives up the open file. Its events wait again.
     pub(super) fn void(&mut self) {
         match self.file.take() {
-            Some(file) if file.is_gathered => self.wait_again(&file.intent, file.size),
+            Some(file) if file.max_bytes.is_some() => self.wait_again(&file.intent, file.size),
             Some(file) => self.take_back(file.intent, file.size),
             None => {}
         }

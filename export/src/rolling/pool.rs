@@ -153,11 +153,15 @@ impl Pool {
     /// Finishes a gathered file if the turn has time for that. A stop has none, and gives it up.
     pub(super) fn hand_over(&mut self, key: &str, bucket: &mut Bucket, is_stopping: bool) {
         if is_stopping {
-            bucket.void();
-            self.open -= 1;
+            self.give_up_gathered(bucket);
         } else if !self.is_out_of_time() {
             self.finish(key, bucket);
         }
+    }
+
+    fn give_up_gathered(&mut self, bucket: &mut Bucket) {
+        bucket.void();
+        self.open -= 1;
     }
 
     /// Deals with a file that could not be closed. Its bucket's open file is void too, being later.
@@ -285,6 +289,10 @@ impl Pool {
                 })?;
                 next = rest.offsets().start;
                 bucket.waiting_size -= Size::of(events.within(0..next));
+                if bucket.correct_estimate() {
+                    self.give_up_gathered(bucket);
+                    self.is_behind = true;
+                }
                 if !rest.is_empty() {
                     break;
                 }

@@ -136,6 +136,10 @@ impl AvroDatum {
         self.settings.container(Arc::clone(&self.schema_of(first).expect("the event was judged").text))
     }
 
+    pub(in crate::format) fn schema_bytes(&self, event: Event<'_>) -> usize {
+        self.schema_of(event).map_or(0, |schema| schema.text.len())
+    }
+
     fn schema_of(&self, event: Event<'_>) -> Found {
         let configured =
             |file: &SchemaFile| Ok(Arc::clone(file.schema.get().expect("judging has loaded it")));
