@@ -280,6 +280,8 @@ fn what_a_format_cannot_do_is_refused_by_name() {
         (schema_at("http://127.0.0.1:1/point.avsc"), 2, "copy the schema"),
         (schema_at("hdfs://127.0.0.1:1/point.avsc"), 2, "where the sink writes"),
         (schema_at("{dir}/agent.conf"), 2, "is no Avro schema"),
+        (DATUM.into(), 0, "serializer.schemaURL"),
+        (DATUM.into(), 0, "flume.avro.schema.url header is never fetched"),
         (schema_at("{dir}/absent"), 0, "events wait until it can be read"),
         ("sinks.k.serializer.apendNewline = false".into(), 0, "did you mean appendNewline?"),
         ("sinks.k.hdfs.fileType =\nsinks.k.serializer = avro_event".into(), 0, "no effect on a SequenceFile"),
@@ -310,7 +312,7 @@ fn events_wait_for_a_schema_that_is_not_there_yet() {
     site.append("in/app.log", "\x02\n");
     let agent = site.start();
     agent.wait_for_log("is stalled");
-    site.write("draft", POINT);
+    site.write("draft", format!("/* licence */ {}", POINT.replace("\"x\"", "\"größe\"")));
     site.rename("draft", "point.avsc");
     agent.wait_for_log("has recovered");
     assert!(!agent.stop().contains("gave up"));

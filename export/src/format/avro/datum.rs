@@ -38,7 +38,13 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     let (settings, url) = (Settings::checked(section), SchemaSettings::read(section)?.url);
     let file = match url {
         Some(url) => Some(SchemaFile::new(url, section, environment)?),
-        None => None,
+        None => {
+            let fate = format_args!("events with no {LITERAL_HEADER} header become dead letters");
+            let advice =
+                format_args!("a {URL_HEADER} header is never fetched, so set this key to the same URL");
+            section.warn("schemaURL", format_args!("is not set, so {fate}; {advice}"));
+            None
+        }
     };
     Some(Box::new(AvroDatum { settings: settings?, file, literals: Mutex::default() }))
 }
@@ -125,7 +131,7 @@ impl AvroDatum {
         Ok(first_run(events, |event| {
             last.take_if(|_| !events.share_all_headers());
             let schema = last.get_or_insert_with(|| self.schema_of(event)).as_ref().map_err(String::clone)?;
-            match schema.describes(event.body()) {
+            match schema.encoding.describes(event.body()) {
                 true => Ok(schema.shape),
                 false => Err("the body is not one Avro datum of its schema".to_owned()),
             }
@@ -159,12 +165,13 @@ impl AvroDatum {
         if let Some(found) = literals.parsed.get(text) {
             return found.clone();
         }
+        let found = Schema::parse(text).map(Arc::new);
+        let form_bytes = found.as_ref().map_or(0, |schema| schema.encoding.canonical_form().len());
         // Even the shortest has a cost.
-        let bytes = text.len().max(1 << 10);
+        let bytes = text.len().max(form_bytes).max(1 << 10);
         if literals.bytes + bytes > MAX_CACHED_BYTES {
             *literals = Literals::default();
         }
-        let found = Schema::parse(text).map(Arc::new);
         let found = found.map_err(|cause| format!("{LITERAL_HEADER} is no Avro schema: {cause:.200}"));
         literals.bytes += bytes;
         literals.parsed.insert(text.to_owned(), found.clone());

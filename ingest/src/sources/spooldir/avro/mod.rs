@@ -1,8 +1,5 @@
 //! Avro container files, as the bytes of each record.
 
-mod canonical;
-mod shape;
-
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 
@@ -10,10 +7,10 @@ use apache_avro::Codec;
 use flumen_component::choice;
 use flumen_host::disk::{Followed, Stream};
 use flumen_wal::Batch;
+pub(super) use flumen_wire::avro::take_long;
+use flumen_wire::avro::{Schema, take_blocks, take_bytes};
 
 use crate::lines::CHUNK_BYTES;
-pub(super) use shape::take_long;
-use shape::{Shapes, take_blocks, take_bytes};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
@@ -108,7 +105,7 @@ pub(super) fn records_before(file: &dyn Followed, byte: u64) -> io::Result<u64> 
 
 pub(super) struct Records {
     container: Container,
-    shapes: Shapes,
+    schema: Schema,
     header: (&'static str, String),
     /// How many are still to be passed over.
     unwanted: u64,
@@ -123,15 +120,13 @@ impl Records {
     pub(super) fn open(file: &dyn Followed, unwanted: u64, header: SchemaHeader) -> io::Result<Self> {
         let container = Container::open(file)?;
         let text = container.metadata.get("avro.schema").ok_or_else(|| malformed("it has no schema"))?;
-        let form = serde_json::from_str(text).ok().and_then(|schema| canonical::form(&schema, ""));
-        let (shapes, form) = form
-            .and_then(|form| Some((Shapes::of(&form)?, form)))
-            .ok_or_else(|| malformed("its schema is not valid"))?;
+        let schema = Schema::parse(text)
+            .map_err(|cause| malformed(format_args!("its schema is not valid: {cause:.200}")))?;
         let header = match header {
-            SchemaHeader::Hash => ("flume.avro.schema.hash", canonical::hash(&form)),
+            SchemaHeader::Hash => ("flume.avro.schema.hash", schema.hash()),
             SchemaHeader::Literal => ("flume.avro.schema.literal", text.clone()),
         };
-        Ok(Self { container, shapes, header, unwanted, data: Vec::new(), taken: 0, left: 0 })
+        Ok(Self { container, schema, header, unwanted, data: Vec::new(), taken: 0, left: 0 })
     }
 
     /// Up to `most` records, and the end of the block that the last is in.
@@ -155,7 +150,7 @@ impl Records {
                     }
                 }
             }
-            let datum = self.shapes.take(&mut &self.data[self.taken..]).expect("the block was checked");
+            let datum = self.schema.take(&mut &self.data[self.taken..]).expect("the block was checked");
             (self.taken, self.left) = (self.taken + datum.len(), self.left - 1);
             match self.unwanted {
                 0 => batch.push(datum),
@@ -179,7 +174,7 @@ impl Records {
         }
         let data = self.container.data(file, &block)?;
         let mut rest = &data[..];
-        if !((0..block.records).all(|_| self.shapes.take(&mut rest).is_some()) && rest.is_empty()) {
+        if !((0..block.records).all(|_| self.schema.take(&mut rest).is_some()) && rest.is_empty()) {
             return Err(malformed(format_args!("the records at byte {} do not fit its schema", block.start)));
         }
         (self.data, self.taken, self.left) = (data, 0, block.records);

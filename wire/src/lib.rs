@@ -1,0 +1,3 @@
+//! What both sides speak: the encodings that sources read and sinks write.
+
+pub mod avro;
