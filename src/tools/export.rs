@@ -164,5 +164,13 @@ fn report(
     line.extend(
         rest.iter().filter(|(events, _)| *events > 0).map(|(events, fate)| format!("; {events} {fate}")),
     );
-    say(line)
+    say(line)?;
+    match sum(|folder| if folder.present > 0 { folder.unlike_files } else { 0 }) {
+        0 => Ok(()),
+        unlike => say(format_args!(
+            "another format or no index in {} of earlier exports; to write those events anew, remove the files or \
+             export elsewhere",
+            count(unlike, "file")
+        )),
+    }
 }

@@ -363,3 +363,25 @@ fn small_buckets_whose_files_are_far_larger_than_their_bodies_stay_within_the_me
         assert!(sizes.len() == 400 && sizes.iter().all(|size| (180_000..201_000).contains(size)));
     }
 }
+
+#[test]
+fn an_export_says_that_the_files_there_differ_and_removes_strays_of_any_format() {
+    let site = Site::new(&[TAIL, TO_FILES, FOR_EVER]);
+    enqueue_bodies(&site, &[b"one".into()]);
+    let export = |more: &str| site.print(&format!("export --from 0 --to out {more}"));
+    export("--codec lzop");
+    let file = data_files(&site).remove(0);
+    let name = file.file_name().unwrap().to_str().unwrap();
+    let stray = |name: String| site.path(&format!("out/.{}", name.replacen('.', ".1", 1)));
+    let ours = [".tmp", ".tmp.index"].map(|end| stray(format!("{name}{end}")));
+    let theirs = stray(name.replace(".lzo", "0.lzo.tmp"));
+    ours.iter().chain([&theirs]).for_each(|path| fs::write(path, "").unwrap());
+    for other in ["--format avro_event", "--codec lzop --index"] {
+        assert!(export(other).contains("1 there already\nanother format or no index in 1 file"), "{other}");
+        assert!(theirs.exists() && !ours.iter().any(|path| path.exists()));
+    }
+    assert!(!export("--codec lzop").contains("another format"));
+    fs::remove_file(file).unwrap();
+    assert!(export("--codec lzop --index").contains("exported 1 event"));
+    assert!(!export("--codec lzop --index").contains("another format"));
+}

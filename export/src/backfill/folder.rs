@@ -26,6 +26,8 @@ pub struct FolderCount {
     pub present: u64,
     /// Those that only another sink has delivered, to another place.
     pub elsewhere: u64,
+    /// The files of earlier exports that have another extension than this one's, or lack the index that it asks for.
+    pub unlike_files: u64,
 }
 
 pub(super) struct Folder {
@@ -85,6 +87,7 @@ impl Folder {
         };
         if !scope.is_forced {
             folder.exported = exported;
+            folder.count.unlike_files = count_unlike(&names, &folder.record, destination);
             (folder.delivered, folder.elsewhere) =
                 receipts.accounted_for(&folder.count.folder, &others, || records.reader())?;
         }
@@ -107,6 +110,13 @@ impl Folder {
         self.count.missing += missing.len();
         Either::Right(missing.runs().collect::<Vec<_>>().into_iter())
     }
+}
+
+fn count_unlike(names: &[String], record: &Record, Destination { naming, format, .. }: &Destination) -> u64 {
+    let indexed = names.iter().filter_map(|name| name.strip_suffix(INDEX_SUFFIX));
+    let indexed = BTreeSet::from_iter(indexed.map(|file| naming.final_of(file).unwrap_or(file)));
+    let is_alike = |name: &str| naming.is_final(name) && (!format.has_index || indexed.contains(name));
+    names.iter().filter(|name| record.files.contains_key(*name) && !is_alike(name)).count() as u64
 }
 
 /// Gives each exported file the index that a killed export has left for it, and removes those of no file.

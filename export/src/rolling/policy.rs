@@ -106,9 +106,17 @@ impl Naming {
         stamp.is_some_and(|(_, stamp)| !stamp.is_empty() && stamp.bytes().all(|byte| byte.is_ascii_digit()))
     }
 
-    /// The final name of a file that is in use, if it has this naming's own tag.
+    /// The final name of a file that is in use, if it has this naming's own tag. Its suffix may be
+    /// another format's, unless there is no in-use suffix to tell it from what others put beside a file.
     pub(crate) fn final_of<'a>(&self, in_use: &'a str) -> Option<&'a str> {
         let name = in_use.strip_prefix(&self.in_use_prefix)?.strip_suffix(&self.in_use_suffix)?;
-        self.is_final(name).then_some(name)
+        (self.is_final(name) || !self.in_use_suffix.is_empty() && self.has_tag(name)).then_some(name)
+    }
+
+    fn has_tag(&self, name: &str) -> bool {
+        let Some(tag) = self.tag.map(|tag| format!("{tag:09}")) else { return false };
+        let mut numbers =
+            name.split('.').skip(1).filter_map(|part| part.split(|c: char| !c.is_ascii_digit()).next());
+        numbers.any(|number| number.len() > tag.len() && number.ends_with(&tag))
     }
 }
