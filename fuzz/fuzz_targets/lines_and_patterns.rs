@@ -41,7 +41,9 @@ fn check_lines(max: MaxLine, text: &[u8]) {
     assert!(lines::split(text).all(|(at, body)| text[at..].starts_with(body)));
     assert_eq!(lines::batch(text).len(), model().count());
 
-    let fits = |line: &[u8]| line.len() <= max.bytes() && line.iter().filter(|byte| **byte & 0xC0 != 0x80).count() <= max.0;
+    let fits = |line: &[u8]| {
+        line.len() <= max.bytes() && line.iter().filter(|byte| **byte & 0xC0 != 0x80).count() <= max.0
+    };
     let fitting = model().take_while(|line| line.ends_with(b"\n") && fits(body(line)));
     // A carriage return at the very end may yet become part of the ending.
     let first = model().next().map(|line| line.strip_suffix(b"\r").unwrap_or(body(line)));

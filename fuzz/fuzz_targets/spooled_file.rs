@@ -65,8 +65,9 @@ fuzz_target!(|input: (u8, u8, &[u8], &[u8])| {
         let essence = |bytes: &[u8]| {
             Vec::from_iter(bytes.iter().copied().filter(|byte| !b"\0\r\n\xEF\xBB\xBF".contains(byte)))
         };
+        let is_plain = ![b"\x1F\x8B", b"\xFF\xFE", b"\xFE\xFF"].iter().any(|start| bytes.starts_with(*start));
         match kind {
-            0 | 1 if other.is_empty() && !bytes.starts_with(b"\x1F\x8B") => {
+            0 | 1 if other.is_empty() && is_plain => {
                 assert_eq!(essence(&taken), essence(&bytes))
             }
             4 if other.is_empty() => assert_eq!(taken, bytes),

@@ -293,3 +293,11 @@ fn kills_leave_spooled_files_exact_in_two_channels() {
         assert!(names(&site).iter().all(|name| name.ends_with(".COMPLETED") && keys.contains("poll")));
     }
 }
+
+#[test]
+fn an_event_of_several_lines_ends_before_a_line_that_is_split_and_at_the_files_end() {
+    let site = spooling("sources.r.multiline.start = ^a\nsources.r.deserializer.maxLineLength = 9");
+    put(&site, "a", "a\n1\n0123456789\na\n2", 9);
+    site.drain();
+    assert_eq!(site.events(), ["a\n1", "{flumen.continued=true} 012345678", "9", "a\n2"]);
+}

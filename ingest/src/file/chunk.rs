@@ -135,7 +135,12 @@ impl ChunkReader {
                 Front::Lines(len) if is_all(&outline[len..]) => Some(new.len()),
                 Front::Lines(len) if is_at_stop || is_at_end && bounds.is_idle => Some(len),
                 Front::Lines(len) => match text.whole_events(&new[..len], mark.next()) {
-                    0 if new.len() > max_line.bytes() => Some(len),
+                    // A line that has to be split joins no event.
+                    0 if new.len() > max_line.bytes()
+                        || max_line.front(&outline[len..]) == Front::TooLong =>
+                    {
+                        Some(len)
+                    }
                     0 if !is_at_end => None,
                     whole => Some(whole),
                 },

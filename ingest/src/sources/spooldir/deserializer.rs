@@ -141,7 +141,13 @@ impl Deserializer {
             Unit::Line => {
                 match self.chunks.read(content, self.layout.of_file(content)?, place.mark, bounds)? {
                     Chunk::Lines { batch, mark, .. } => (batch, mark.position, mark),
-                    Chunk::Nothing { .. } => return Ok(None),
+                    Chunk::Nothing { unfinished, .. } => {
+                        assert!(
+                            unfinished.is_empty() || !bounds.is_final,
+                            "the file would be completed with lines unread"
+                        );
+                        return Ok(None);
+                    }
                     Chunk::Replaced => {
                         return Err(io::Error::new(ErrorKind::Interrupted, "it has been rewritten"));
                     }
