@@ -18,6 +18,9 @@ use crate::{Outlet, Source, Until};
 /// Holds a burst while a sync is made. Without privilege, the kernel lowers it to `net.core.rmem_max`.
 const RECEIVE_BUFFER_BYTES: usize = 16 << 20;
 
+/// With that buffer, the source rests after running dry, so that a flood comes in batches and wakes nothing.
+const REST: Duration = Duration::from_millis(1);
+
 const MAX_DATAGRAM_BYTES: usize = 1 << 16;
 
 /// How often the kernel is asked for its drops, while there is traffic.
@@ -38,6 +41,7 @@ impl<F: FnMut(&[u8], SocketAddr, &mut Gatherer) + Send + 'static> Datagrams<F> {
 
     async fn serve(&mut self, socket: UdpSocket, outlet: &mut Outlet) -> Result<()> {
         let (watched, stop) = (tokio::net::UdpSocket::from_std(socket.try_clone()?)?, outlet.stop().clone());
+        let can_rest = sockopt::socket_recv_buffer_size(&socket)? >= RECEIVE_BUFFER_BYTES;
         let (mut buffer, mut count_at) = (vec![0; MAX_DATAGRAM_BYTES], None);
         loop {
             let until_count = count_at.map(|at: Instant| at.saturating_duration_since(Instant::now()));
@@ -51,9 +55,10 @@ impl<F: FnMut(&[u8], SocketAddr, &mut Gatherer) + Send + 'static> Datagrams<F> {
                 ready = watched.readable() => {
                     ready?;
                     count_at.get_or_insert(Instant::now() + DROPS_PERIOD);
-                    match outlet.has_room() {
-                        true => drop(self.receive(|buffer| watched.try_recv_from(buffer), &mut buffer, outlet)?),
-                        false => sleep(FULL_LOG_POLL).await,
+                    if !outlet.has_room() {
+                        sleep(FULL_LOG_POLL).await;
+                    } else if !self.receive(|buffer| watched.try_recv_from(buffer), &mut buffer, outlet)? && can_rest {
+                        std::thread::sleep(REST);
                     }
                     // Lets the timer run under a flood.
                     tokio::task::yield_now().await;
