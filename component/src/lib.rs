@@ -53,3 +53,11 @@ pub struct Environment {
     /// How many files one component may keep open.
     pub max_open_files: usize,
 }
+
+impl Environment {
+    /// On UTC, and with nothing from the process's surroundings.
+    pub fn bare(disk: Arc<dyn Disk>, max_open_files: usize) -> Self {
+        let (zone, properties) = (Zone(jiff::tz::TimeZone::UTC), BTreeMap::new());
+        Self { disk, zone, home: None, conf_dir: None, properties, is_check: false, max_open_files }
+    }
+}

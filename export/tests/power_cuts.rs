@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use flumen_component::{Entry, Environment, Place, Section, Value, Zone};
+use flumen_component::{Entry, Environment, Place, Section};
 use flumen_export::{
     Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, NamedSink, Origin, SINKS, Scope,
     deliver,
@@ -42,15 +42,7 @@ fn open(disk: &Arc<dyn Disk>) -> Result<Arc<Log>> {
 }
 
 fn environment(disk: &Arc<dyn Disk>) -> Environment {
-    Environment {
-        disk: Arc::clone(disk),
-        zone: Zone::parse("UTC").unwrap(),
-        home: None,
-        conf_dir: None,
-        properties: Default::default(),
-        is_check: false,
-        max_open_files: 64,
-    }
+    Environment::bare(Arc::clone(disk), 64)
 }
 
 /// A log whose events alternate between the folders `a` and `b`, each at its own time.

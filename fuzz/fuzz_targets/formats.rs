@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arbitrary::Arbitrary;
-use flumen_component::{Environment, Value, Zone};
+use flumen_component::Environment;
 use flumen_export::{Backfill, Blueprint, Format, Scope};
 use flumen_fuzz::{DIR, open_log, open_reader, simulate};
 use flumen_host::disk::{self, Disk};
@@ -28,16 +28,7 @@ fuzz_target!(|input: Input| {
     simulate(move |sim| {
         let (name, codec) = (FORMATS[input.format as usize % 5], CODECS[input.codec as usize % 8]);
         let disk: Arc<dyn Disk> = Arc::new(sim.clone());
-        let zone = Zone::parse("UTC").unwrap();
-        let environment = Environment {
-            disk: Arc::clone(&disk),
-            zone,
-            home: None,
-            conf_dir: None,
-            max_open_files: 6,
-            is_check: false,
-            properties: Default::default(),
-        };
+        let environment = Environment::bare(Arc::clone(&disk), 6);
         let Ok(format) = Format::named(name, Some(codec), false, &environment) else { return };
         let (mut batch, mut text) = (Batch::new(), Vec::<u8>::new());
         for (schema, body) in &input.events {

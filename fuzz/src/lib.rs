@@ -9,12 +9,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen_component::{Entry, Environment, Place, Section, Zone};
+use flumen_component::{Entry, Environment, Place, Section};
 use flumen_host::disk::{Access, Disk};
 use flumen_host::sim::{self, SimDisk};
 use flumen_ingest::{SOURCES, Source};
 use flumen_wal::{Batch, Change, Error, Events, Log, Options, Reader};
-use jiff::tz::TimeZone;
 
 /// The log's folder.
 pub const DIR: &str = "/";
@@ -95,15 +94,7 @@ pub fn source(disk: &SimDisk, kind: &str, keys: &[(&str, &str)]) -> Box<dyn Sour
         keys.iter()
             .map(|&(key, value)| (format!("r.{key}"), Entry { value: value.into(), place: place.clone() })),
     );
-    let environment = Environment {
-        disk: Arc::new(disk.clone()),
-        zone: Zone(TimeZone::UTC),
-        home: None,
-        conf_dir: None,
-        properties: Default::default(),
-        is_check: false,
-        max_open_files: 8,
-    };
+    let environment = Environment::bare(Arc::new(disk.clone()), 8);
     let kind = SOURCES.get(kind).unwrap();
     (kind.build)(&mut Section::new("r.".into(), &entries, place, &mut Vec::new()), &environment).unwrap()
 }

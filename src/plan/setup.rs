@@ -6,10 +6,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flumen_component::{Environment, MAX_PROBLEMS, Problem, Severity, Zone, nearest};
+use flumen_component::{Environment, MAX_PROBLEMS, Problem, Severity, nearest};
 use flumen_host::disk::OsDisk;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::builder::Builder;
@@ -87,16 +86,7 @@ impl Setup {
     pub(crate) fn of_text(text: &str, data_dir: PathBuf) -> Self {
         let (mut entries, mut problems, first_file) = (Entries::new(), Vec::new(), PathBuf::from("built-in"));
         config::parse(text.as_bytes(), &first_file, &mut entries, &mut problems);
-        let (disk, zone) = (Arc::new(OsDisk), Zone(TimeZone::UTC));
-        let environment = Environment {
-            disk,
-            zone,
-            home: None,
-            conf_dir: None,
-            properties: Default::default(),
-            is_check: false,
-            max_open_files: 64,
-        };
+        let environment = Environment::bare(Arc::new(OsDisk), 64);
         Self { agent: "a".into(), entries, environment, problems, data_dir: Some(data_dir), first_file }
     }
 

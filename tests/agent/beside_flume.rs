@@ -3,9 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::process::Command;
 
-use crate::docs::REPOSITORY;
 use crate::http::{post, request};
 use crate::spooldir::{SPOOL, container, put};
 use crate::support::lines::{assert_exact, assert_once, lines};
@@ -16,9 +14,7 @@ const IN_MEMORY: &str =
     "channels.c.type = memory\nchannels.c.capacity = 100000\nsinks.k.sink.rollInterval = 0";
 
 fn flume(site: &Site) -> Agent {
-    let mut flume = Command::new(format!("{REPOSITORY}/tests/flume/flume.sh"));
-    flume.args(["agent", "-n", "a", "-Dfile.encoding=UTF-8", "-f"]).arg(site.path("agent.conf"));
-    site.spawn(flume.env("TZ", "UTC").current_dir(site.path("")))
+    site.spawn(site.flume(&["-Dfile.encoding=UTF-8"]).env("TZ", "UTC").current_dir(site.path("")))
 }
 
 /// What a `header_and_text` sink has written, in sorted order.

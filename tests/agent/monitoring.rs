@@ -7,7 +7,6 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::docs::REPOSITORY;
 use crate::support::lines::{lines, while_rotating};
 use crate::support::{Agent, Finished, Site, TAIL, TO_FILE_ROLL, wait_until};
 
@@ -130,10 +129,7 @@ fn the_metrics_have_flumes_own_keys_and_counts() {
     let [ours, theirs] = [(); 2].map(|()| Site::new(&[TAIL, TO_FILE_ROLL, flumes]));
     [&ours, &theirs].iter().for_each(|site| site.append("in/app.log", lines(0, 0..250)));
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut flume = Command::new(format!("{REPOSITORY}/tests/flume/flume.sh"));
-    flume
-        .args(["agent", "-n", "a", ON[0], &format!("-Dflume.monitoring.port={port}"), "-f"])
-        .arg(theirs.path("agent.conf"));
+    let mut flume = theirs.flume(&[ON[0], &format!("-Dflume.monitoring.port={port}")]);
     let (_flume, (_agent, own_port)) = (theirs.spawn(&mut flume), start(&ours));
 
     let (theirs, ours) = (metrics_at(port, 250), metrics_at(own_port, 250));

@@ -181,6 +181,13 @@ impl Site {
         self.flumen(&["agent", "-f", "agent.conf", "--data-dir", "data"])
     }
 
+    /// Apache Flume itself on this site's configuration, with these system properties.
+    pub fn flume(&self, properties: &[&str]) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/flume/flume.sh"));
+        command.args(["agent", "-n", "a", "-f"]).arg(self.path("agent.conf")).args(properties);
+        command
+    }
+
     /// A command on the agent's logs. Its words are split at blanks.
     pub fn tool(&self, words: &str) -> Command {
         let mut command = self.flumen(&words.split(' ').collect::<Vec<_>>());

@@ -15,15 +15,7 @@ pub fn build(kind: &str, keys: &[(&str, &str)]) -> Result<Box<dyn Interceptor>, 
     };
     let entries = keys.iter().copied().chain([("type", kind)]).map(entry).collect();
     let zone = Zone::parse("Europe/Paris")?;
-    let environment = Environment {
-        disk: Arc::new(OsDisk),
-        zone,
-        home: None,
-        conf_dir: None,
-        max_open_files: 1,
-        is_check: false,
-        properties: Default::default(),
-    };
+    let environment = Environment { zone, ..Environment::bare(Arc::new(OsDisk), 1) };
     let mut problems = Vec::new();
     let mut section = Section::new(String::new(), &entries, place, &mut problems);
     let built = INTERCEPTORS.build_within(&mut section, "i.", None, &environment);

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen_component::{Entry, Environment, Place, Section, Stop, Value, Zone};
+use flumen_component::{Entry, Environment, Place, Section, Stop};
 use flumen_host::disk::{Access, Disk};
 use flumen_host::sim::SimDisk;
 use flumen_host::thread::sleep;
@@ -39,16 +39,7 @@ fn drain(disk: Arc<dyn Disk>, dirs: &[&str], keys: &[(&str, &str)]) -> (Vec<Stri
         (format!("r.{key}"), Entry { value: (*value).into(), place: place.clone() })
     };
     let (entries, mut problems) = (BTreeMap::from_iter(keys.iter().map(entry)), Vec::new());
-    let zone = Zone::parse("UTC").unwrap();
-    let environment = Environment {
-        disk: Arc::clone(&disk),
-        zone,
-        home: None,
-        conf_dir: None,
-        properties: Default::default(),
-        is_check: false,
-        max_open_files: 8,
-    };
+    let environment = Environment::bare(Arc::clone(&disk), 8);
     let mut section = Section::new("r.".into(), &entries, place, &mut problems);
     let mut source = SOURCES
         .find(&mut section, "type", None)

@@ -1,9 +1,7 @@
 //! One configuration, with a source for each case, through Flume and through us.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
-use crate::docs::REPOSITORY;
 use crate::support::{Site, TO_FILE_ROLL, wait_until};
 
 /// `~` stands for a line feed, which the first interceptor puts in.
@@ -123,9 +121,8 @@ fn interceptors_do_what_flumes_do() {
     let cases = Vec::from_iter(CHAINS.into_iter().map(chain).chain(regexes).chain(dates));
 
     let theirs = site_of(cases.iter().enumerate());
-    let mut flume = Command::new(format!("{REPOSITORY}/tests/flume/flume.sh"));
-    flume.args(["agent", "-n", "a", "-Duser.timezone=Europe/Paris", "-Dfile.encoding=UTF-8", "-f"]);
-    let _flume = theirs.spawn(flume.arg(theirs.path("agent.conf")).stdout(std::process::Stdio::null()));
+    let mut flume = theirs.flume(&["-Duser.timezone=Europe/Paris", "-Dfile.encoding=UTF-8"]);
+    let _flume = theirs.spawn(flume.stdout(std::process::Stdio::null()));
 
     let is_bad_regex = |case: &Case| case.is_bad && case.keys.contains("searchPattern");
     for case in cases.iter().filter(|case| is_bad_regex(case)) {
