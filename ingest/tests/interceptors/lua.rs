@@ -4,10 +4,17 @@ use flumen_ingest::Interceptor;
 
 use crate::{build, outcome};
 
-/// `body` is that of `intercept`.
+/// So that no machine is too slow for a test of something else than time.
+const AMPLE_MILLIS: &str = "10000";
+
 fn script(body: &str) -> Box<dyn Interceptor> {
+    script_within(AMPLE_MILLIS, body)
+}
+
+/// `body` is that of `intercept`.
+fn script_within(max_millis: &str, body: &str) -> Box<dyn Interceptor> {
     let script = format!("function intercept(event) {body} end");
-    build("lua", &[("script", &script), ("maxMillis", "50"), ("maxMemory", "4000000")]).unwrap()
+    build("lua", &[("script", &script), ("maxMillis", max_millis), ("maxMemory", "4000000")]).unwrap()
 }
 
 fn run(body: &str, event_body: impl AsRef<[u8]>) -> String {
@@ -97,7 +104,8 @@ fn no_script_outlasts_its_limits() {
         ("('a'):rep(300):find(('a?'):rep(300))".into(), "pattern too complex"),
     ];
     for (body, expected) in cases as [(String, _); _] {
-        let mut lua = script(&format!("if event.body == 'bad' then ; {body} end"));
+        let max_millis = if expected == time { "50" } else { AMPLE_MILLIS };
+        let mut lua = script_within(max_millis, &format!("if event.body == 'bad' then ; {body} end"));
         let refusal = outcome(&mut *lua, &[], "bad");
         assert!(refusal.starts_with("refused: ") && refusal.contains(expected), "{body}: {refusal}");
         assert_eq!(outcome(&mut *lua, &[], "good"), "| good", "after {body}");
