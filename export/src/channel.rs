@@ -1,11 +1,12 @@
 //! One sink's view of its channel, and the account of the events that it holds.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use anyhow::Result;
 use flumen_component::SinkMeter;
 use flumen_host::disk::Disk;
-use flumen_wal::{Batch, Change, Consumer, Damage, Log, OffsetSet, Reader};
+use flumen_wal::{Batch, Bell, Change, Consumer, Damage, Log, OffsetSet, Reader};
 use serde::{Deserialize, Serialize};
 
 use crate::health::Reporter;
@@ -34,6 +35,8 @@ pub struct Channel<'a> {
     /// Claimed by this sink, and given back if it fails.
     pub(crate) held: OffsetSet,
     pub(crate) meter: &'a SinkMeter,
+    /// What the sink's thread waits on.
+    pub(crate) bell: Bell,
 }
 
 impl<'a> Channel<'a> {
@@ -44,7 +47,13 @@ impl<'a> Channel<'a> {
         meter: &'a SinkMeter,
     ) -> Self {
         let (claims, reporter) = (log.consumer(), Reporter::new(sink_name, log));
-        Self { log, sink_name, claims, graveyard, reporter, held: OffsetSet::default(), meter }
+        let (held, bell) = (OffsetSet::default(), Bell::default());
+        Self { log, sink_name, claims, graveyard, reporter, held, meter, bell }
+    }
+
+    /// Has the sink tended at once, as when a reply has come on another thread.
+    pub fn waker(&self) -> Waker {
+        self.bell.waker()
     }
 
     /// The local disk.

@@ -34,11 +34,11 @@ pub struct Ending {
 }
 
 impl Ending {
-    fn bell(&self) -> Bell {
-        let bell = Bell::default();
-        self.drain.notify(&bell.waker());
-        self.stop.notify(&bell.waker());
-        bell
+    /// The channel's bell, which either of the two rings too.
+    fn bell(&self, channel: &Channel<'_>) -> Bell {
+        self.drain.notify(&channel.waker());
+        self.stop.notify(&channel.waker());
+        channel.bell.clone()
     }
 
     fn has_come(&self, log: &Log) -> bool {
@@ -52,7 +52,7 @@ impl Ending {
         gives_up: impl Fn() -> bool,
         mut attempt: impl FnMut(&mut Channel<'_>) -> Result<()>,
     ) {
-        let (bell, mut retry) = (self.bell(), Retry::default());
+        let (bell, mut retry) = (self.bell(channel), Retry::default());
         while let Err(error) = attempt(channel) {
             retry.failed_quietly(error);
             channel.report(retry.cause());
@@ -151,7 +151,7 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     fn run(mut self) {
-        let (bell, mut retry) = (self.ending.bell(), Retry::default());
+        let (bell, mut retry) = (self.ending.bell(&self.channel), Retry::default());
         let (mut busy_at, mut has_just_failed, meter) = (Instant::now(), false, self.channel.meter);
         while !self.ending.has_come(self.log) {
             let mut wake_at = retry.resting_until();
