@@ -2,6 +2,7 @@
 
 pub mod events;
 pub mod hadoop;
+pub mod kafka;
 pub mod kerberos;
 pub mod lines;
 pub mod relay;
