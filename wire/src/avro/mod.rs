@@ -4,10 +4,14 @@
 //! builds each value, and recurses and allocates as far as its input says. This only walks.
 
 mod compile;
+mod event;
+mod put;
 mod walk;
 
 use serde_json::Value;
 
+pub use event::{put_event, take_event};
+pub use put::{put_bytes, put_map, put_size};
 pub use walk::{take_blocks, take_bytes, take_long};
 
 /// A schema, of which only the encoding matters: defaults, logical types and the spelling of names do not.

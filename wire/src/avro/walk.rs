@@ -1,6 +1,7 @@
 //! Finds where a datum ends. Each step gives `None` where the bytes do not fit.
 
 use super::{Sizeless, Type};
+use crate::varint;
 
 /// How deep values may nest, which bounds the stack.
 const MAX_DEPTH: u32 = 500;
@@ -55,21 +56,8 @@ impl Walk<'_> {
     }
 }
 
-/// Java reads no more than 5 bytes for an `int`, and 10 for a `long`.
-fn take_number(input: &mut &[u8], max_bytes: u32) -> Option<i64> {
-    let mut zigzag = 0;
-    for shift in (0..max_bytes).map(|index| 7 * index) {
-        let byte = *input.split_off_first().filter(|byte| shift < 63 || **byte <= 1)?;
-        zigzag |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-        }
-    }
-    None
-}
-
 fn take_int(input: &mut &[u8]) -> Option<i32> {
-    take_number(input, 5)?.try_into().ok()
+    varint::take_signed(input, 5)?.try_into().ok()
 }
 
 fn take_index(input: &mut &[u8]) -> Option<usize> {
@@ -79,10 +67,11 @@ fn take_index(input: &mut &[u8]) -> Option<usize> {
 /// Takes a `long` from the front of `input`.
 #[inline]
 pub fn take_long(input: &mut &[u8]) -> Option<i64> {
-    take_number(input, 10)
+    varint::take_signed(input, 10)
 }
 
 /// Takes `bytes` or a `string`.
+#[inline]
 pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let size = usize::try_from(take_long(input)?).ok()?;
     input.split_off(..size)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use flumen_component::{Kind, Section, choice, settings};
 use flumen_wal::Event;
+use flumen_wire::avro::{put_bytes, put_event, put_map, put_size};
 use lzma_rust2::{XzOptions, XzWriter};
 
 use super::Serializer;
@@ -67,8 +68,7 @@ impl AvroEvent {
 
 impl Serializer for AvroEvent {
     fn write(&self, event: Event<'_>, out: &mut Vec<u8>) {
-        put_map(event.headers().count(), event.headers(), out);
-        put_bytes(event.body(), out);
+        put_event(event.headers().count(), event.headers(), event.body(), out);
     }
 }
 
@@ -121,30 +121,4 @@ fn xz(raw: &[u8]) -> io::Result<Vec<u8>> {
     let mut writer = XzWriter::new(Vec::new(), options)?;
     writer.write_all(raw)?;
     writer.finish()
-}
-
-/// A `long` that is not negative.
-fn put_size(size: usize, out: &mut Vec<u8>) {
-    let mut rest = (size as u64) << 1;
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
-}
-
-fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    put_size(bytes.len(), out);
-    out.extend_from_slice(bytes);
-}
-
-fn put_map<'a>(count: usize, pairs: impl IntoIterator<Item = (&'a str, &'a str)>, out: &mut Vec<u8>) {
-    if count > 0 {
-        put_size(count, out);
-    }
-    for (name, value) in pairs {
-        put_bytes(name.as_bytes(), out);
-        put_bytes(value.as_bytes(), out);
-    }
-    out.push(0);
 }
