@@ -6,3 +6,4 @@ mod headers;
 mod varint;
 
 pub use headers::{Headers, MAX_HEADERS};
+pub mod tls;

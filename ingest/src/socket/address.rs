@@ -29,7 +29,7 @@ pub(crate) struct Address {
 }
 
 impl Host {
-    /// Claims `ports`, which are the value of `key`.
+    /// Claims `ports`, which are the value of `key`. A TCP source must see to the TLS keys itself.
     pub(crate) fn with(
         &self,
         transport: Transport,
@@ -37,7 +37,9 @@ impl Host {
         ports: Vec<u16>,
         section: &mut Section<'_>,
     ) -> Option<Address> {
-        refuse_tls(section);
+        if transport == Transport::Udp {
+            refuse_tls(section);
+        }
         let host = match (&self.bind, &self.host) {
             (Some(bind), Some(host)) if bind != host => {
                 return section.refuse("host", "differs from bind; remove one");
@@ -67,7 +69,7 @@ impl Host {
     }
 }
 
-fn refuse_tls(section: &mut Section<'_>) {
+pub(crate) fn refuse_tls(section: &mut Section<'_>) {
     for key in ["ssl", "enableSSL"] {
         if section.get(key).flatten() == Some(true) {
             section.refuse::<()>(key, "TLS is not available, and a security key is never ignored");

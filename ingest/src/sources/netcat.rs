@@ -57,6 +57,7 @@ fn build_tcp(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Sourc
     if !section.is_set("max-line-length") {
         section.note("max-line-length", "is not set, which means 16 MiB here and 512 characters in Flume");
     }
+    crate::socket::address::refuse_tls(section);
     let address = host.with(Transport::Tcp, "port", vec![port], section)?;
     Some(Connections::source(address, move |stream, shared, closing| {
         let protocol = Netcat { max_line, acknowledges };

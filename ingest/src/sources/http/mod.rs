@@ -44,6 +44,7 @@ pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
 
 fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Source>> {
     let (host, settings) = Host::read(section).zip(Settings::read(section))?;
+    crate::socket::address::refuse_tls(section);
     let address = host.with(Transport::Tcp, "port", vec![settings.port], section)?;
     let names = settings.mandatory.iter().flat_map(|names| names.split(',')).map(str::trim);
     let rules = Arc::new(Rules {

@@ -150,6 +150,7 @@ fn over_tcp(
     dialect: Dialect,
     environment: &Environment,
 ) -> Option<Box<dyn Source>> {
+    crate::socket::address::refuse_tls(section);
     let (Limit { max_bytes }, maker) = Limit::read(section).zip(maker(section, dialect, environment))?;
     match section.is_set("eventSize") {
         true => {
