@@ -1,7 +1,7 @@
 //! The reference page, from the components' own declarations.
 
-use flumen_component::{Ignored, Registry};
-use flumen_export::{SERIALIZERS, SINKS};
+use flumen_component::{Ignored, Key, Registry};
+use flumen_export::{Cap, PROCESSORS, SERIALIZERS, SINKS};
 use flumen_ingest::{INTERCEPTORS, SELECTORS, SOURCES};
 
 use crate::channel::CHANNELS;
@@ -9,8 +9,8 @@ use crate::channel::CHANNELS;
 const INTRODUCTION: &str = "# Reference
 
 Every type and key, generated from the components' declarations by
-`cargo run --example reference > docs/reference.md`. A key follows `<agent>.<sources|channels|sinks>.<name>.`.
-Each component also has `type`; a source has `channels`, and a sink `channel`. A source lists its
+`cargo run --example reference > docs/reference.md`. A key follows `<agent>.<sources|channels|sinks|sinkgroups>.<name>.`.
+Each component also has `type`, which a sink group calls `processor.type`; a source has `channels`, and a sink `channel`. A source lists its
 `interceptors`, whose keys follow its `interceptors.<name>.`, as a selector's follow its `selector.`.
 [configuration.md](configuration.md) has the file's syntax.
 ";
@@ -23,7 +23,9 @@ pub fn reference() -> String {
         kinds("Interceptor", &INTERCEPTORS),
         kinds("Selector", &SELECTORS),
         kinds("Channel", &CHANNELS),
+        format!("\n## Every sink\n{}", table(Cap::KEYS)),
         kinds("Sink", &SINKS),
+        kinds("Sink group", &PROCESSORS),
         kinds("Serializer", &SERIALIZERS),
     ]
     .concat()
@@ -41,14 +43,7 @@ fn kinds<T>(title: &str, registry: &Registry<T>) -> String {
             kind.about
         );
         if !kind.keys.is_empty() {
-            page += "\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n";
-        }
-        for key in kind.keys {
-            let default =
-                key.default.map_or(if key.is_required { "required" } else { "" }.to_owned(), |default| {
-                    format!("`{default}`")
-                });
-            page += &format!("| `{}` | {} | {default} | {} |\n", key.name, key.value_type, key.help.trim());
+            page += &table(kind.keys);
         }
         if !kind.ignored.is_empty() {
             page += "\nAccepted, with no effect:\n\n";
@@ -58,4 +53,14 @@ fn kinds<T>(title: &str, registry: &Registry<T>) -> String {
         }
     }
     page
+}
+
+fn table(keys: &[Key]) -> String {
+    let mut table = "\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n".to_owned();
+    for key in keys {
+        let unset = if key.is_required { "required" } else { "" };
+        let default = key.default.map_or(unset.to_owned(), |default| format!("`{default}`"));
+        table += &format!("| `{}` | {} | {default} | {} |\n", key.name, key.value_type, key.help.trim());
+    }
+    table
 }

@@ -29,7 +29,7 @@ pub use meter::{Counter, SinkMeter, SourceMeter};
 pub use printable::{Printable, keep_secret};
 pub use problem::{MAX_PROBLEMS, Place, Problem, Severity, nearest};
 pub use registry::Registry;
-pub use retry::Retry;
+pub use retry::{Retry, jittered};
 pub use section::{Claim, Entry, Section};
 pub use stop::Stop;
 pub use value::{Family, Names, Seconds, Value};

@@ -13,6 +13,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// An outage is reported when it begins, and again this often.
 const REMINDER: Duration = Duration::from_secs(600);
 
+/// Between half of `pause` and all of it, so that a fleet that lost one server does not come back in step.
+pub fn jittered(pause: Duration) -> Duration {
+    const STEPS: u64 = 1 << 20;
+    pause.mul_f64((STEPS + flumen_host::random() % STEPS) as f64 / (2 * STEPS) as f64)
+}
+
 /// Paces the attempts at one thing, and reports its outages.
 #[derive(Debug, Default)]
 pub struct Retry(Option<Outage>);
@@ -26,7 +32,19 @@ struct Outage {
     next_attempt: Instant,
 }
 
+impl Outage {
+    fn begin(since: Instant) -> Self {
+        Self { since, reported_at: None, cause: String::new(), pause: FIRST_PAUSE, next_attempt: since }
+    }
+}
+
 impl Retry {
+    /// Takes up an outage of this age that an earlier run has reported. Its next failure is reported too.
+    pub fn resumed(age: Duration) -> Self {
+        let ago = |span| Instant::now().checked_sub(span);
+        Self(Some(Outage { reported_at: ago(REMINDER), ..Outage::begin(ago(age).unwrap_or(Instant::now())) }))
+    }
+
     /// Notes that an attempt at `subject` failed, and reports that if it is news.
     pub fn failed(&mut self, subject: impl Display, cause: impl Display) {
         let Outage { reported_at, cause, .. } = self.prolong(cause);
@@ -46,17 +64,9 @@ impl Retry {
 
     fn prolong(&mut self, cause: impl Display) -> &mut Outage {
         let now = Instant::now();
-        let fresh = Outage {
-            since: now,
-            reported_at: None,
-            cause: String::new(),
-            pause: FIRST_PAUSE,
-            next_attempt: now,
-        };
-        let outage = self.0.get_or_insert(fresh);
+        let outage = self.0.get_or_insert_with(|| Outage::begin(now));
         outage.cause = Printable(format_args!("{cause:#}")).to_string();
-        // Jitter keeps a fleet that lost one server from coming back to it in step.
-        outage.next_attempt = now + outage.pause.mul_f64(0.5 + (flumen_host::random() % 500) as f64 / 1000.0);
+        outage.next_attempt = now + jittered(outage.pause);
         outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);
         outage
     }

@@ -9,7 +9,7 @@ use flumen_host::disk::Disk;
 use flumen_wal::{Batch, Bell, Change, Consumer, Damage, Log, OffsetSet, Reader};
 use serde::{Deserialize, Serialize};
 
-use crate::health::Reporter;
+use crate::health::{Reporter, Role};
 use crate::letters::Graveyard;
 
 /// Says where events went. It stays in the log as long as they do, so an export can tell what is missing.
@@ -86,7 +86,8 @@ impl<'a> Channel<'a> {
         if !delivered.is_empty() {
             self.held.subtract(&delivered);
             self.meter.delivered.add(delivered.len());
-            changes.extend([Change::Deliver(delivered), self.reporter.success()]);
+            changes.push(Change::Deliver(delivered));
+            changes.extend(self.reporter.success());
         }
         self.record(&changes)
     }
@@ -147,5 +148,15 @@ impl<'a> Channel<'a> {
     /// Says what is wrong with the sink now, if anything.
     pub(crate) fn report(&mut self, trouble: Option<&str>) {
         self.reporter.report(trouble, self.log);
+    }
+
+    /// Says what part the sink has in its group now.
+    pub(crate) fn report_role(&mut self, role: Role) {
+        self.reporter.report_role(role, self.log);
+    }
+
+    /// Stores what has been held back of the reports, for when the sink ends.
+    pub(crate) fn finish_reports(&mut self) {
+        self.reporter.flush(self.log);
     }
 }

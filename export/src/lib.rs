@@ -1,14 +1,17 @@
 //! Flumen's sinks: they claim events from a channel's log, and record when those are delivered.
 //!
 //! A sink is a type that implements [`Sink`], and a line in [`SINKS`]. [`deliver`] runs the sinks
-//! of one channel, and does the waiting, retrying and reporting for all of them. A [`Backfill`]
-//! writes delivered events into files once more.
+//! of one channel, and does the waiting, retrying and reporting for all of them. A [`Group`] says
+//! which of them takes what. A [`Backfill`] writes delivered events into files once more.
 
 pub mod json;
 
 mod backfill;
+mod cap;
 mod channel;
+mod crew;
 mod format;
+mod group;
 mod health;
 mod leftovers;
 mod letters;
@@ -24,12 +27,14 @@ use flumen_host::Instant;
 use flumen_wal::Events;
 
 pub use backfill::{Backfill, FolderCount, Outcome, Scope};
+pub use cap::Cap;
 pub use channel::Channel;
+pub use crew::{Crew, Ending, NamedSink, deliver};
 pub use format::{Format, SERIALIZERS, Serializer};
-pub use health::Health;
+pub use group::{Group, PROCESSORS, Policy};
+pub use health::{Health, Role};
 pub use letters::{DeadLetters, Graveyard, Origin};
 pub use rolling::Blueprint;
-pub use runner::{Crew, Ending, NamedSink, deliver};
 pub use template::stated_time_ms;
 
 /// Every type of sink.
@@ -55,10 +60,10 @@ pub static SINKS: Registry<Box<dyn Sink>> = Registry::new(
 pub enum Pace {
     /// More events are waiting.
     Busy,
-    /// None are waiting.
+    /// None are waiting that it may take now.
     Idle,
     /// None are waiting, and what is held from before this offset should be delivered now: the log
-    /// is filling up, or no more will come.
+    /// is filling up, no more will come, or its group waits for the outcome.
     Flush(u64),
     /// The agent is stopping. Finish what is open, and begin nothing.
     Stop,

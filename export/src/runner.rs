@@ -1,19 +1,20 @@
-//! Runs the sinks of one channel, each on its own thread.
+//! The loop of one sink: it claims when it may, and does the sink's waiting, retrying and reporting.
 
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use flumen_component::{Printable, Retry, SinkMeter, Stop};
+use flumen_component::{Printable, Retry};
 use flumen_host::Instant;
-use flumen_host::thread;
-use flumen_wal::{Bell, Consumer, Error, Log};
+use flumen_wal::{Consumer, Error, Events, Log};
 
-use crate::leftovers::Leftovers;
-use crate::letters::{self, Graveyard};
-use crate::{Channel, Health, Pace, Sink};
+use crate::group::{Seat, Verdict};
+use crate::letters::Graveyard;
+use crate::sinks::file_roll::require_folder;
+use crate::store::Root;
+use crate::{Cap, Channel, Ending, NamedSink, Pace, Sink};
 
 /// Past this fill, sinks stop holding events back, so that intake need not stop for them.
 const FILLING: f64 = 0.5;
@@ -24,115 +25,36 @@ const IDLE_TURN: Duration = Duration::from_secs(1);
 /// How often a sink that has run dry looks whether the others are done.
 const DRAINING_TURN: Duration = Duration::from_millis(5);
 
-/// The two ways in which delivery ends.
-#[derive(Debug, Clone, Default)]
-pub struct Ending {
-    /// No more events will come: end once all are delivered.
-    pub drain: Stop,
-    /// Finish what is open, and end.
-    pub stop: Stop,
-}
+/// A sink on trial that has had room for this long, and no event to show more with, is taken to work.
+const QUIET_TRIAL: Duration = Duration::from_secs(2);
 
-impl Ending {
-    /// The channel's bell, which either of the two rings too.
-    fn bell(&self, channel: &Channel<'_>) -> Bell {
-        self.drain.notify(&channel.waker());
-        self.stop.notify(&channel.waker());
-        channel.bell.clone()
-    }
+/// Once others have delivered all, a sink does not tidy up if it has just taken this long to fail.
+const SLOW_FAILURE: Duration = Duration::from_secs(1);
 
-    fn has_come(&self, log: &Log) -> bool {
-        self.stop.is_raised() || self.drain.is_raised() && log.backlog() == 0
-    }
-
-    /// Repeats `attempt` until it succeeds, or `gives_up`.
-    fn persist(
-        &self,
-        channel: &mut Channel<'_>,
-        gives_up: impl Fn() -> bool,
-        mut attempt: impl FnMut(&mut Channel<'_>) -> Result<()>,
-    ) {
-        let (bell, mut retry) = (self.bell(channel), Retry::default());
-        while let Err(error) = attempt(channel) {
-            retry.failed_quietly(error);
-            channel.report(retry.cause());
-            while let Some(until) = retry.resting_until().filter(|_| !gives_up()) {
-                bell.wait(until - Instant::now());
-            }
-            if gives_up() {
-                return;
-            }
-        }
-        channel.report(None);
-    }
-}
-
-/// A sink of a channel.
-pub struct NamedSink {
-    /// Its name in the configuration.
-    pub name: String,
-    /// The sink.
-    pub sink: Box<dyn Sink>,
-    /// Where it counts.
-    pub meter: Arc<SinkMeter>,
-}
-
-/// All that works on one channel's delivery.
-pub struct Crew {
-    /// They compete for the events.
-    pub sinks: Vec<NamedSink>,
-    /// Counts what is finished for earlier runs.
-    pub recovery_meter: Arc<SinkMeter>,
-    /// Takes their dead letters.
-    pub graveyard: Arc<Graveyard>,
-}
-
-/// Delivers a channel's events until the `ending`.
-///
-/// It first takes up what earlier runs left unfinished, whichever sinks those had.
-pub fn deliver(log: &Arc<Log>, crew: Crew, ending: &Ending) -> Result<()> {
-    let graveyard = crew.graveyard;
-    let mut channel = Channel::new(log, Health::RECOVERY, &graveyard, &crew.recovery_meter);
-    let mut leftovers = Leftovers::adopt(log)?;
-    crew.sinks.iter().for_each(|named| leftovers.learn(&*named.sink));
-    let destinations: Vec<_> = crew.sinks.iter().map(|named| named.sink.destination()).collect();
-    // Until this is done, it is not known which events are in files already.
-    ending.persist(
-        &mut channel,
-        || ending.stop.is_raised(),
-        |channel| leftovers.settle_tails(log, &destinations, channel),
-    );
-    if ending.stop.is_raised() {
-        return Ok(());
-    }
-
-    let spawn = |named: NamedSink| {
-        let (log, graveyard, theirs) = (Arc::clone(log), Arc::clone(&graveyard), ending.clone());
-        thread::spawn(&format!("sink-{}", named.name.escape_debug()), move || {
-            run_sink(&log, named, &graveyard, &theirs)
-        })
-        .inspect_err(|_| ending.stop.raise())
-    };
-    let threads: Vec<_> = crew.sinks.into_iter().map(spawn).collect();
-    ending.persist(
-        &mut channel,
-        || ending.has_come(log),
-        |channel| leftovers.settle_files(channel).and(letters::sweep(log)),
-    );
-    // Every sink is waited for, whichever have failed.
-    let outcomes: Vec<_> =
-        threads.into_iter().map(|thread| thread?.join().expect("its panic was caught")).collect();
-    outcomes.into_iter().collect()
-}
-
-fn run_sink(
+/// Runs a sink until the `ending`.
+pub(crate) fn run_sink(
     log: &Log,
-    NamedSink { name, sink, meter }: NamedSink,
+    NamedSink { name, sink, meter, cap }: NamedSink,
+    seat: Seat,
     graveyard: &Graveyard,
     ending: &Ending,
 ) -> Result<()> {
-    let (consumer, channel) = (log.consumer(), Channel::new(log, &name, graveyard, &meter));
-    let runner = Runner { log, sink, cursor_moves: consumer.cursor_moves(), consumer, channel, ending };
+    let (consumer, mut channel) = (log.consumer(), Channel::new(log, &name, graveyard, &meter));
+    channel.bell = seat.bell.clone();
+    let runner = Runner {
+        log,
+        sink,
+        cursor_moves: consumer.cursor_moves(),
+        consumer,
+        channel,
+        seat,
+        cap,
+        ending,
+        retry: Retry::default(),
+        failure_took: None,
+        busy_at: Instant::now(),
+        quiet_since: None,
+    };
     // A sink that panics must not leave the agent running without it.
     panic::catch_unwind(AssertUnwindSafe(|| runner.run())).map_err(|_| {
         ending.stop.raise();
@@ -146,95 +68,192 @@ struct Runner<'a> {
     consumer: Consumer,
     cursor_moves: u64,
     channel: Channel<'a>,
+    seat: Seat,
+    cap: Option<Cap>,
     ending: &'a Ending,
+    retry: Retry,
+    /// How long its last turn took, if that failed.
+    failure_took: Option<Duration>,
+    /// When it last took events.
+    busy_at: Instant,
+    /// Since when it has been on trial with room and no events.
+    quiet_since: Option<Instant>,
+}
+
+enum Turn {
+    Busy,
+    /// With the time at which the sink next has something due.
+    Idle(Option<Instant>),
 }
 
 impl Runner<'_> {
     fn run(mut self) {
-        let (bell, mut retry) = (self.ending.bell(&self.channel), Retry::default());
-        let (mut busy_at, mut has_just_failed, meter) = (Instant::now(), false, self.channel.meter);
+        let bell = self.ending.bell(&self.channel);
         while !self.ending.has_come(self.log) {
-            let mut wake_at = retry.resting_until();
-            if wake_at.is_none() {
-                let delivered = meter.delivered.get();
-                let turn = self.turn(retry.is_failing());
-                has_just_failed = turn.is_err();
-                match turn {
-                    Ok(Turn::Busy) => busy_at = Instant::now(),
-                    Ok(Turn::Idle(due)) => {
-                        wake_at = Some(due.unwrap_or(Instant::now() + IDLE_TURN));
-                        if self.sink.has_room() {
-                            self.consumer.wake_when_ready(&bell.waker());
-                        }
-                    }
-                    Err(error) => {
-                        self.abandon();
-                        (if error.is::<Error>() { &meter.read_failures } else { &meter.write_failures })
-                            .add(1);
-                        retry.failed_quietly(error);
-                        self.channel.report(retry.cause());
-                        continue;
-                    }
-                }
-                if meter.delivered.get() > delivered || retry.is_failing() && self.log.backlog() == 0 {
-                    retry = Retry::default();
-                }
-                self.channel.report(self.sink.trouble().or(retry.cause()));
-            }
-            if let Some(wake_at) = wake_at.filter(|_| !self.ending.has_come(self.log)) {
-                if busy_at.elapsed() >= IDLE_TURN {
+            self.channel.report_role(self.seat.role());
+            let turn = match self.resting_until() {
+                Some(until) => Turn::Idle(Some(until)),
+                None => self.attempt(),
+            };
+            if let Turn::Idle(due) = turn
+                && !self.ending.has_come(self.log)
+            {
+                if self.busy_at.elapsed() >= IDLE_TURN {
                     self.consumer.shrink();
                 }
                 let longest = if self.ending.drain.is_raised() { DRAINING_TURN } else { IDLE_TURN };
-                bell.wait((wake_at - Instant::now()).min(longest));
+                bell.wait(due.map_or(longest, |due| (due - Instant::now()).min(longest)));
             }
         }
+        self.finish();
+        self.channel.finish_reports();
+    }
+
+    fn resting_until(&self) -> Option<Instant> {
+        let until = self.retry.cause().and_then(|_| self.seat.penalty_ends()).or(self.retry.resting_until());
+        until.filter(|until| *until > Instant::now())
+    }
+
+    /// Takes a turn, and draws the conclusions about the sink's health.
+    fn attempt(&mut self) -> Turn {
+        let (meter, delivered) = (self.channel.meter, self.channel.meter.delivered.get());
+        let began = Instant::now();
+        let turn = match self.turn() {
+            Ok(turn) => turn,
+            Err(error) => {
+                self.abandon();
+                (if error.is::<Error>() { &meter.read_failures } else { &meter.write_failures }).add(1);
+                return self.fail(error, false, began);
+            }
+        };
+        self.failure_took = None;
+        if let Some(trouble) = self.sink.trouble().filter(|_| !self.seat.limps()) {
+            let trouble = anyhow!("{trouble}");
+            // What it can deliver it does. The rest goes to the others.
+            let cause = self.let_go().err().unwrap_or(trouble);
+            return self.fail(cause, true, began);
+        }
+        let was_failing = self.retry.is_failing();
+        let has_shown = meter.delivered.get() > delivered || was_failing && self.seems_well();
+        if has_shown {
+            (self.retry, self.quiet_since) = (Retry::default(), None);
+        }
+        if self.sink.trouble().is_none() {
+            self.seat.works(has_shown);
+        }
+        self.channel.report(self.sink.trouble().or(self.retry.cause()));
+        // It has asked for no events while its trial was open.
+        if has_shown && was_failing { Turn::Busy } else { turn }
+    }
+
+    fn fail(&mut self, cause: anyhow::Error, is_troubled: bool, began: Instant) -> Turn {
+        (self.failure_took, self.quiet_since) = (Some(began.elapsed()), None);
+        self.retry.failed_quietly(cause);
+        self.seat.failed(is_troubled);
+        self.channel.report_role(self.seat.role());
+        self.channel.report(self.retry.cause());
+        Turn::Busy
+    }
+
+    /// Whether a sink that has failed can be taken to work, though it has had nothing to deliver since.
+    fn seems_well(&mut self) -> bool {
+        if !self.seat.has_peers {
+            return self.log.backlog() == 0;
+        }
+        if !self.sink.has_room() || !self.channel.held.is_empty() || self.lacks_folder() {
+            self.quiet_since = None;
+            return false;
+        }
+        self.quiet_since.get_or_insert_with(Instant::now).elapsed() >= QUIET_TRIAL
+    }
+
+    /// Other sinks find their destination missing when they are tended, and `file_roll` only as it writes.
+    fn lacks_folder(&self) -> bool {
+        let destination = self.sink.destination();
+        let is_local =
+            self.sink.blueprint().is_some_and(|blueprint| blueprint.destination.root == Root::Local);
+        is_local
+            && destination.starts_with('/')
+            && require_folder(&self.channel, Path::new(&destination)).is_err()
+    }
+
+    fn turn(&mut self) -> Result<Turn> {
+        let moves = self.consumer.cursor_moves();
+        if mem::replace(&mut self.cursor_moves, moves) != moves {
+            self.let_go()?;
+        }
+        if self.retry.is_failing() {
+            // What the failure left behind goes first, and finds out whether the far end is back.
+            self.sink.tend(Pace::Busy, &mut self.channel)?;
+        }
+        // Read before asking: once it is raised, a dry channel means that nothing is left.
+        let (is_draining, is_on_trial) = (self.ending.drain.is_raised(), self.seat.is_on_trial());
+        let (had_room, capped_until) = (self.sink.has_room(), self.cap.and_then(|cap| cap.resting_until()));
+        let is_ready = had_room && capped_until.is_none() && (!is_on_trial || self.channel.held.is_empty());
+        let verdict = self.seat.ask(is_ready, &self.consumer);
+        if let Some(Verdict::Take(share)) = verdict {
+            return self.take(share).map(|()| Turn::Busy);
+        }
+
+        self.channel.meter.empty_batches.add(1);
+        let gets_no_more = is_draining && (!had_room || self.consumer.waiting() == 0);
+        let pace = match self.log.undelivered() {
+            _ if gets_no_more || is_on_trial || verdict == Some(Verdict::StandBy) => Pace::Flush(u64::MAX),
+            // The older half only. If an event there is stuck, rolling new files frees nothing.
+            span if self.log.fill() > FILLING => Pace::Flush(span.start.midpoint(span.end) + 1),
+            _ => Pace::Idle,
+        };
+        let due = self.sink.tend(pace, &mut self.channel)?;
+        let ask_at = match verdict {
+            None if !had_room && self.sink.has_room() => Some(Instant::now()),
+            None => capped_until,
+            Some(Verdict::Wait(until)) => Some(until),
+            Some(Verdict::Dry) => {
+                self.consumer.wake_when_ready(&self.channel.waker());
+                None
+            }
+            Some(_) => None,
+        };
+        Ok(Turn::Idle(due.into_iter().chain(ask_at).min()))
+    }
+
+    /// Claims up to `share` events, and writes them.
+    fn take(&mut self, share: u64) -> Result<()> {
+        let (meter, cap) = (self.channel.meter, self.cap);
+        let count = |events: Events<'_>| cap.map_or(share, |cap| cap.fitting(events).min(share));
+        let events = match self.consumer.claim_some(count) {
+            Ok(Some(events)) => events,
+            // Another sink was quicker.
+            Ok(None) => return Ok(()),
+            Err(Error::Damaged(damage)) => {
+                meter.read_failures.add(1);
+                tracing::error!("{damage}");
+                return Ok(());
+            }
+            Err(error) => return Err(error.into()),
+        };
+        self.seat.took(self.log.offsets().end == events.offsets().end);
+        self.cap.iter_mut().for_each(|cap| cap.charge(events));
+        meter.batches.add(1);
+        meter.taken.add(events.len());
+        self.channel.held.insert(events.offsets());
+        self.sink.write(events, &mut self.channel)?;
+        self.sink.tend(Pace::Busy, &mut self.channel)?;
+        self.busy_at = Instant::now();
+        Ok(())
+    }
+
+    fn finish(&mut self) {
         // It holds nothing, and tidying up would only wait for the same failure.
-        if has_just_failed && self.log.backlog() > 0 {
+        if self
+            .failure_took
+            .is_some_and(|took| self.log.backlog() > 0 || self.seat.has_peers && took > SLOW_FAILURE)
+        {
             return;
         }
         if let Err(error) = self.let_go() {
             let (name, error) = (self.channel.sink_name(), Printable(format!("{error:#}")));
             tracing::warn!("sink {name} could not finish, which its next start will do: {error}");
-        }
-    }
-
-    fn turn(&mut self, is_recovering: bool) -> Result<Turn> {
-        let moves = self.consumer.cursor_moves();
-        if mem::replace(&mut self.cursor_moves, moves) != moves {
-            self.let_go()?;
-        }
-        if is_recovering {
-            // What the failure left behind goes first, and finds out whether the far end is back.
-            self.sink.tend(Pace::Busy, &mut self.channel)?;
-        }
-        // Read before claiming: once it is raised, an empty claim means that nothing is left.
-        let (is_draining, meter) = (self.ending.drain.is_raised(), self.channel.meter);
-        let claimed = if self.sink.has_room() { self.consumer.claim() } else { Ok(None) };
-        match claimed {
-            Ok(Some(events)) => {
-                meter.batches.add(1);
-                meter.taken.add(events.len());
-                self.channel.held.insert(events.offsets());
-                self.sink.write(events, &mut self.channel)?;
-                self.sink.tend(Pace::Busy, &mut self.channel).map(|_| Turn::Busy)
-            }
-            Ok(None) => {
-                meter.empty_batches.add(1);
-                let pace = match self.log.undelivered() {
-                    _ if is_draining => Pace::Flush(u64::MAX),
-                    // The older half only. If an event there is stuck, rolling new files frees nothing.
-                    span if self.log.fill() > FILLING => Pace::Flush(span.start.midpoint(span.end) + 1),
-                    _ => Pace::Idle,
-                };
-                self.sink.tend(pace, &mut self.channel).map(Turn::Idle)
-            }
-            Err(Error::Damaged(damage)) => {
-                meter.read_failures.add(1);
-                tracing::error!("{damage}");
-                Ok(Turn::Busy)
-            }
-            Err(error) => Err(error.into()),
         }
     }
 
@@ -250,10 +269,4 @@ impl Runner<'_> {
         let held = mem::take(&mut self.channel.held);
         self.channel.give_back(&held);
     }
-}
-
-enum Turn {
-    Busy,
-    /// With the time at which the sink next has something due.
-    Idle(Option<Instant>),
 }

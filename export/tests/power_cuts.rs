@@ -1,4 +1,4 @@
-//! Dead letters, exports and formats on the simulated disk, with the power cut before each call that changes it.
+//! Dead letters, exports, formats and groups on the simulated disk, with the power cut before each call that changes it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use flumen_component::{Entry, Environment, Place, Section};
 use flumen_export::{
-    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, NamedSink, Origin, SINKS, Scope,
-    deliver,
+    Backfill, Blueprint, Crew, DeadLetters, Ending, Format, Graveyard, Group, NamedSink, Origin, Policy,
+    SINKS, Scope, deliver,
 };
 use flumen_host::disk::{self, Disk, Operation, Purpose, Tap};
 use flumen_host::sim::{self, Faults, SimDisk};
@@ -27,6 +27,8 @@ const OUTCOMES: u64 = 6;
 thread_local! {
 /// A folder that can never be written.
 static REFUSED: Cell<Option<&str>> = const { Cell::new(None) };
+/// How many more writes the folder `a` takes.
+static WRITES_LEFT: Cell<u64> = const { Cell::new(u64::MAX) };
 }
 
 type Work = fn(&Arc<dyn Disk>) -> Result<()>;
@@ -65,6 +67,9 @@ fn moments(disk: &SimDisk, ignored_sync: Option<Purpose>, work: Work) -> Vec<Sim
     let tap = Tap::new(disk.with_faults(Faults { ignored_sync, ..Faults::default() }), move |call| {
         if REFUSED.get().is_some_and(|folder| call.path.starts_with(folder)) {
             return Err(ErrorKind::InvalidFilename.into());
+        }
+        if !call.is_done && call.operation == Operation::Write && call.path.starts_with("/out/a") {
+            WRITES_LEFT.set(WRITES_LEFT.get().checked_sub(1).ok_or(ErrorKind::TimedOut)?);
         }
         if !call.is_done && !matches!(call.operation, Operation::Look | Operation::Read) {
             theirs.lock().unwrap().push(source.after_kill(0));
@@ -170,8 +175,12 @@ fn drain_into_file_roll(disk: &Arc<dyn Disk>, keys: &str) -> Result<()> {
     drain_through(disk, "file_roll", &format!("sink.directory=/out/a {keys}"))
 }
 
-/// `keys` are `name=value`, with blanks between.
 fn drain_through(disk: &Arc<dyn Disk>, kind: &str, keys: &str) -> Result<()> {
+    drain_by(disk, vec![sink(disk, "k", kind, keys)], Vec::new())
+}
+
+/// `keys` are `name=value`, with blanks between.
+fn sink(disk: &Arc<dyn Disk>, name: &str, kind: &str, keys: &str) -> NamedSink {
     let place = Place { file: Path::new("test").into(), line: 1 };
     let pairs = keys.split(' ').filter_map(|pair| pair.split_once('='));
     let entries = BTreeMap::from_iter(
@@ -180,16 +189,29 @@ fn drain_through(disk: &Arc<dyn Disk>, kind: &str, keys: &str) -> Result<()> {
     let sink = (SINKS.get(kind).unwrap().build)(
         &mut Section::new(String::new(), &entries, place, &mut Vec::new()),
         &environment(disk),
-    )
-    .unwrap();
-    let sinks = vec![NamedSink { name: "k".into(), sink, meter: Arc::default() }];
-    let ending = Ending::default();
+    );
+    NamedSink { name: name.into(), sink: sink.unwrap(), meter: Arc::default(), cap: None }
+}
+
+fn drain_by(disk: &Arc<dyn Disk>, sinks: Vec<NamedSink>, groups: Vec<Group>) -> Result<()> {
+    let (ending, graveyard) = (Ending::default(), Arc::new(Graveyard::new(u64::MAX)));
     ending.drain.raise();
-    deliver(
-        &open(disk)?,
-        Crew { sinks, recovery_meter: Arc::default(), graveyard: Arc::new(Graveyard::new(u64::MAX)) },
-        &ending,
-    )
+    deliver(&open(disk)?, Crew { sinks, groups, recovery_meter: Arc::default(), graveyard }, &ending)
+}
+
+/// Drains through a sink of each of the `kinds`, into the folders `a` and `b`. `a` takes so many `writes`,
+/// and fails the rest.
+fn drain_by_group(disk: &Arc<dyn Disk>, policy: Policy, kinds: [&str; 2], writes: u64) -> Result<()> {
+    ["/out/a", "/out/b"].iter().try_for_each(|dir| disk.ensure_dir(Path::new(dir), disk::Access::Shared))?;
+    WRITES_LEFT.set(writes);
+    let names = ["a", "b"];
+    let keys = |name| {
+        format!(
+            "hdfs.path=file:///out/{name} hdfs.fileType=DataStream hdfs.rollCount=2 sink.directory=/out/{name}"
+        )
+    };
+    let sinks = names.iter().zip(kinds).map(|(name, kind)| sink(disk, name, kind, &keys(name))).collect();
+    drain_by(disk, sinks, vec![Group { sinks: names.map(String::from).into(), policy }])
 }
 
 fn resend(disk: &Arc<dyn Disk>) -> Result<()> {
@@ -354,4 +376,19 @@ fn small_files_share_the_syncs_of_their_commit() {
         commits.load(Ordering::Relaxed)
     });
     assert!(commits.as_ref().is_ok_and(|commits| *commits < FILES / 4), "{commits:?}");
+}
+
+#[test]
+fn a_group_of_file_sinks_leaves_each_event_once_whichever_of_them_fails_or_finishes() {
+    const FAILOVER: Policy = Policy::Failover { max_penalty: Duration::from_secs(30) };
+    const BALANCE: Policy = Policy::Balance { is_random: false, max_penalty: None };
+    let works: [Work; 4] = [
+        |disk| drain_by_group(disk, FAILOVER, ["hdfs", "file_roll"], 2),
+        |disk| drain_by_group(disk, FAILOVER, ["file_roll", "hdfs"], 0),
+        |disk| drain_by_group(disk, BALANCE, ["file_roll", "file_roll"], u64::MAX),
+        |disk| drain_by_group(disk, BALANCE, ["hdfs", "hdfs"], 1),
+    ];
+    for work in works {
+        survives(None, work, |disk| drain_by_group(disk, BALANCE, ["hdfs", "file_roll"], u64::MAX)).unwrap();
+    }
 }

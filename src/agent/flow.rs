@@ -78,9 +78,7 @@ impl Flow {
         let is_left =
             |open: &OpenChannel| plan.channels.iter().all(|planned| planned.dir != open.log().dir());
         let is_changed = |open: &OpenChannel| {
-            planned(open)
-                .zip(open.delivery.as_ref())
-                .is_none_or(|(planned, delivery)| !delivery.is(&planned.sinks))
+            planned(open).zip(open.delivery.as_ref()).is_none_or(|(planned, delivery)| !delivery.is(planned))
         };
         // A sink can take long to stop, and intake need not wait for that.
         let mut has_stopped = self.stop_deliveries(|open| is_changed(open) && !is_left(open));

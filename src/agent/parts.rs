@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flumen_component::{Printable, SinkMeter, SourceMeter, Stop};
-use flumen_export::{Crew, Ending, Graveyard, NamedSink, Origin};
+use flumen_export::{Crew, Ending, Graveyard, Group, NamedSink, Origin};
 use flumen_ingest::{LetterBox, Outlet, Refusal, Until};
 use flumen_wal::{Bell, Log, Options};
 
@@ -90,6 +90,7 @@ impl OpenChannel {
 /// taken up for all.
 pub(super) struct Delivery {
     keys: Vec<Keys>,
+    groups: Vec<(String, Group)>,
     pub sinks: Vec<Shown<Arc<SinkMeter>>>,
     pub recovery_meter: Arc<SinkMeter>,
     pub ending: Ending,
@@ -99,25 +100,26 @@ pub(super) struct Delivery {
 impl Delivery {
     pub(super) fn start(planned: PlannedChannel, open: &OpenChannel, bell: &Bell) -> Result<Self> {
         let (mut keys, mut sinks, mut crew) = (Vec::new(), Vec::new(), Vec::new());
-        for PlannedSink { name, keys: own_keys, sink, .. } in planned.sinks {
+        for PlannedSink { name, keys: own_keys, sink, cap, .. } in planned.sinks {
             let meter = Arc::<SinkMeter>::default();
             keys.push(own_keys);
             sinks.push(Shown::now(&name, Arc::clone(&meter)));
-            crew.push(NamedSink { name, sink, meter });
+            crew.push(NamedSink { name, sink, meter, cap });
         }
         let (ending, recovery_meter) = (Ending::default(), Arc::<SinkMeter>::default());
         let (log, graveyard) = (Arc::clone(open.log()), Arc::clone(&open.graveyard));
-        let (crew, theirs) =
-            (Crew { sinks: crew, recovery_meter: Arc::clone(&recovery_meter), graveyard }, ending.clone());
+        let groups = planned.groups.iter().map(|(_, group)| group.clone()).collect();
+        let crew = Crew { sinks: crew, groups, recovery_meter: Arc::clone(&recovery_meter), graveyard };
+        let theirs = ending.clone();
         let worker = Worker::spawn(format!("channel {}", planned.name), bell, move || {
             flumen_export::deliver(&log, crew, &theirs)
         })?;
-        Ok(Self { keys, sinks, recovery_meter, ending, worker })
+        Ok(Self { keys, groups: planned.groups, sinks, recovery_meter, ending, worker })
     }
 
-    pub(super) fn is(&self, planned: &[PlannedSink]) -> bool {
+    pub(super) fn is(&self, planned: &PlannedChannel) -> bool {
         let own = self.sinks.iter().map(|sink| &sink.name).zip(&self.keys);
-        own.eq(planned.iter().map(|sink| (&sink.name, &sink.keys)))
+        own.eq(planned.sinks.iter().map(|sink| (&sink.name, &sink.keys))) && self.groups == planned.groups
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) fn metrics(view: &View, status: &Status) -> String {
         (
             "flumen_last_reload_successful",
             "Whether the flow is that of the last file that was read.",
-            status.warnings.is_empty(),
+            !status.is_reload_refused,
         ),
     ] {
         let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} gauge\n{name} {}", u8::from(is_so));
@@ -106,6 +106,9 @@ pub(super) fn metrics(view: &View, status: &Status) -> String {
         &[
             ("stalled", "Whether it is failing, in whole or in part.", |sink| {
                 number(sink.stalled_since.is_some().into())
+            }),
+            ("standby", "Whether it stands by for a sink of a higher priority.", |sink| {
+                number(sink.standby.into())
             }),
             ("last_success_timestamp_seconds", "When it last delivered.", |sink| {
                 sink.last_success.and_then(seconds)

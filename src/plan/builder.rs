@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use flumen_component::{Claim, MAX_PROBLEMS, Names, Place, Problem, Registry, Section, Severity, nearest};
-use flumen_export::SINKS;
+use flumen_export::{Cap, PROCESSORS, SINKS};
 use flumen_ingest::{Routing, SOURCES};
 
-use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, traps};
+use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, groups, traps};
 use crate::channel::CHANNELS;
 use crate::config::KINDS;
 
@@ -23,15 +23,16 @@ impl<'a> Builder<'a> {
 
     /// The plan is whole only if no error was reported.
     pub(super) fn build(mut self) -> Result<Plan, Invalid> {
-        let [channel_names, source_names, sink_names] =
-            ["channels", "sources", "sinks"].map(|kind| self.configured(kind));
+        let [channel_names, source_names, sink_names, group_names] =
+            ["channels", "sources", "sinks", "sinkgroups"].map(|kind| self.configured(kind));
         self.check_agent_keys(!source_names.is_empty(), !sink_names.is_empty());
 
         let mut channels = Vec::new();
         for name in &channel_names {
             if let Some((channel, keys, ())) = self.component("channels", name, &CHANNELS, |_| Some(())) {
                 let dir = self.setup.log_dir(name, &channel)?;
-                channels.push(PlannedChannel { name: name.clone(), keys, dir, channel, sinks: Vec::new() });
+                let (sinks, groups) = Default::default();
+                channels.push(PlannedChannel { name: name.clone(), keys, dir, channel, sinks, groups });
             }
         }
 
@@ -47,16 +48,28 @@ impl<'a> Builder<'a> {
                 sources.push(PlannedSource { name, keys, source, channels, routing });
             }
         }
-        for name in sink_names {
-            let wiring =
-                |section: &mut Section<'_>| match &wired_channels(section, "channel", &channel_names)?[..] {
-                    [only] => Some(only.clone()),
+        for name in &sink_names {
+            let wiring = |section: &mut Section<'_>| {
+                let cap = Cap::read(section);
+                match &wired_channels(section, "channel", &channel_names)?[..] {
+                    [only] => Some((only.clone(), cap)),
                     _ => section.refuse("channel", "a sink takes from one channel; add a sink for each"),
-                };
-            if let Some((sink, keys, channel)) = self.component("sinks", &name, &SINKS, wiring)
+                }
+            };
+            if let Some((sink, keys, (channel, cap))) = self.component("sinks", name, &SINKS, wiring)
                 && let Some(planned) = channels.iter_mut().find(|planned| planned.name == channel)
             {
-                planned.sinks.push(PlannedSink { name, keys, sink, channel });
+                planned.sinks.push(PlannedSink { name: name.clone(), keys, sink, channel, cap });
+            }
+        }
+        for name in group_names {
+            let mut section = self.section(format!("{}.sinkgroups.{name}.", self.setup.agent));
+            let Some(kind) = PROCESSORS.find(&mut section, "processor.type", Some("default")) else {
+                continue;
+            };
+            if let Some(group) = kind.configure(&mut section, environment) {
+                groups::place(&name, &group, &sink_names, &mut channels, &mut section);
+                section.finish();
             }
         }
 
@@ -129,12 +142,6 @@ impl<'a> Builder<'a> {
 
     fn check_agent_keys(&mut self, has_sources: bool, has_sinks: bool) {
         let mut section = self.agent_section();
-        if section.get::<String>("sinkgroups").flatten().is_some() {
-            section.refuse::<()>(
-                "sinkgroups",
-                "sink groups are not available; without one, the sinks of a channel share its events",
-            );
-        }
         if !has_sources && !has_sinks {
             section.refuse::<()>("sources", "the agent has neither a source nor a sink");
         } else if !has_sources {

@@ -1,6 +1,7 @@
 //! From the command line and the files to an agent that is ready to start.
 
 mod builder;
+mod groups;
 mod picture;
 mod process;
 mod setup;
@@ -10,7 +11,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use flumen_component::{Printable, Zone};
-use flumen_export::Sink;
+use flumen_export::{Cap, Group, Sink};
 use flumen_ingest::{Routing, Source};
 
 use crate::channel::Channel;
@@ -46,6 +47,8 @@ pub(crate) struct PlannedChannel {
     pub dir: PathBuf,
     pub channel: Channel,
     pub sinks: Vec<PlannedSink>,
+    /// By their names, each with those of its sinks that take from this channel.
+    pub groups: Vec<(String, Group)>,
 }
 
 pub(crate) struct PlannedSource {
@@ -61,6 +64,13 @@ pub(crate) struct PlannedSink {
     pub keys: Keys,
     pub sink: Box<dyn Sink>,
     pub channel: String,
+    pub cap: Option<Cap>,
+}
+
+impl PlannedChannel {
+    pub(crate) fn group_of(&self, sink: &String) -> Option<&(String, Group)> {
+        self.groups.iter().find(|(_, group)| group.sinks.contains(sink))
+    }
 }
 
 impl Plan {

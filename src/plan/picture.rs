@@ -1,8 +1,9 @@
 //! Draws a flow: each channel between its sources and its sinks.
 
 use flumen_component::Printable;
+use flumen_export::Policy;
 
-use super::Plan;
+use super::{Plan, PlannedChannel};
 
 pub(super) fn draw(plan: &Plan) -> String {
     let width = |names: &mut dyn Iterator<Item = &String>| {
@@ -13,7 +14,7 @@ pub(super) fn draw(plan: &Plan) -> String {
     let mut picture = String::new();
     for channel in &plan.channels {
         let sources: Vec<_> = plan.sources_of(&channel.name).map(|source| shown(&source.name)).collect();
-        let sinks: Vec<_> = channel.sinks.iter().map(|sink| shown(&sink.name)).collect();
+        let sinks = sinks(channel);
         for row in 0..sources.len().max(sinks.len()).max(1) {
             let inlet = branch(row, sources.len(), ["───>", "─┬─>", "─┤  ", "─┘  "]);
             let outlet = branch(row, sinks.len(), ["───>", "─┬─>", " ├─>", " └─>"]);
@@ -25,6 +26,30 @@ pub(super) fn draw(plan: &Plan) -> String {
         }
     }
     picture
+}
+
+/// Their names, those of a group together and in its order, with their parts in it.
+fn sinks(channel: &PlannedChannel) -> Vec<String> {
+    let width = channel.sinks.iter().map(|sink| shown(&sink.name).chars().count()).max().unwrap_or(0);
+    let mut rows = Vec::new();
+    for (name, group) in &channel.groups {
+        for (rank, sink) in group.sinks.iter().enumerate() {
+            let part = match (group.policy, rank) {
+                (Policy::Failover { .. }, 0) => ", preferred".to_owned(),
+                (Policy::Failover { .. }, _) => format!(", standby {rank}"),
+                _ => String::new(),
+            };
+            rows.push(format!(
+                "{:width$}  group {}: {}{part}",
+                shown(sink),
+                shown(name),
+                group.policy.name()
+            ));
+        }
+    }
+    let others = channel.sinks.iter().filter(|sink| channel.group_of(&sink.name).is_none());
+    rows.extend(others.map(|sink| shown(&sink.name)));
+    rows
 }
 
 fn shown(name: &str) -> String {

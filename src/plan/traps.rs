@@ -29,8 +29,11 @@ pub(super) fn report(plan: &Plan, claims: &[Claim], section: &mut Section<'_>) {
             }
         }
         let [first, others @ ..] = &channel.sinks[..] else { continue };
-        if let Some(other) = others.iter().find(|other| other.sink.destination() != first.sink.destination())
-        {
+        let group = channel.group_of(&first.name);
+        if let Some(other) = others.iter().find(|other| {
+            other.sink.destination() != first.sink.destination()
+                && group.is_none_or(|(_, group)| !group.sinks.contains(&other.name))
+        }) {
             section.note(
                 &format!("sinks.{}.channel", other.name),
                 format_args!("{} takes from {name} too, so each gets only some of its events; for copies, give each sink a channel", first.name),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use flumen_export::{DeadLetters, Health};
+use flumen_export::{DeadLetters, Health, Role};
 use flumen_host::disk::Disk;
 use flumen_ingest::{Behind, FileLag, file_lags};
 use flumen_wal::{Reader, Summary};
@@ -38,7 +38,8 @@ impl Status {
     /// Make it before the summaries, so that they have all that came before its time.
     pub(crate) fn new() -> Self {
         let (problems, warnings, sources, channels, sinks) = Default::default();
-        Self { time: timestamp(flumen_host::now_ms()), problems, warnings, sources, channels, sinks }
+        let time = timestamp(flumen_host::now_ms());
+        Self { time, problems, warnings, is_reload_refused: false, sources, channels, sinks }
     }
 
     /// Adds a channel, with its sources and sinks.
@@ -69,6 +70,7 @@ impl Status {
         let refusal = roster.refused_reload.as_ref().filter(|_| subject.presence != Presence::Absent);
         let refusal =
             refusal.map(|why| format!("the last reload was refused, and the old flow goes on: {why}"));
+        self.is_reload_refused |= refusal.is_some();
         self.warnings.extend(refusal.filter(|refusal| !self.warnings.contains(refusal)));
 
         for (source, origin, files) in sources {
@@ -124,17 +126,20 @@ impl Status {
     ) -> Result<()> {
         for (name, destination) in sinks.into_iter().chain([(Health::RECOVERY.to_owned(), String::new())]) {
             let Health { success_ms, error, stalled_since_ms } = Health::of(&name, &summary.state)?;
-            let is_sink = name != Health::RECOVERY;
+            let (is_sink, role) = (name != Health::RECOVERY, Role::of(&name, &summary.state)?);
             if let Some((_, cause)) = error.as_ref().filter(|_| stalled_since_ms.is_some()) {
                 let who = if is_sink {
                     format!("sink {name}")
                 } else {
                     format!("the recovery of channel {}", channel.name)
                 };
-                self.problems.push(format!(
-                    "{who} is stalled with {} waiting: {cause}",
-                    count(channel.backlog_events, "event")
-                ));
+                if role == Role::Active {
+                    let waiting = count(channel.backlog_events, "event");
+                    self.problems.push(format!("{who} is stalled with {waiting} waiting: {cause}"));
+                } else {
+                    self.warnings
+                        .push(format!("{who} is stalled, and the channel goes on without it: {cause}"));
+                }
             }
             self.sinks.extend(is_sink.then(|| Sink {
                 name,
@@ -143,6 +148,7 @@ impl Status {
                 last_success: success_ms.map(timestamp),
                 last_error: error.map(|(time_ms, cause)| Failure { time: timestamp(time_ms), cause }),
                 stalled_since: stalled_since_ms.map(timestamp),
+                standby: role == Role::Standby,
                 complete_through: channel.complete_through,
             }));
         }

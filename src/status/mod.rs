@@ -17,8 +17,10 @@ pub(crate) struct Status {
     pub time: Timestamp,
     /// What keeps events from flowing now.
     pub problems: Vec<String>,
-    /// Where the flow is not what its file says.
+    /// Where the flow is not what its file says, or a sink has failed and others do its work.
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub is_reload_refused: bool,
     pub sources: Vec<Source>,
     pub channels: Vec<Channel>,
     pub sinks: Vec<Sink>,
@@ -75,6 +77,8 @@ pub(crate) struct Sink {
     pub last_success: Option<Timestamp>,
     last_error: Option<Failure>,
     pub stalled_since: Option<Timestamp>,
+    /// It takes no events, since a sink of a higher priority works.
+    pub standby: bool,
     complete_through: Timestamp,
 }
 

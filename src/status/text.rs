@@ -111,12 +111,13 @@ impl Page<'_> {
         );
     }
 
-    fn sink(
-        &mut self,
-        Sink { name, channel, destination, last_success, last_error, stalled_since, complete_through }: &Sink,
-    ) {
+    fn sink(&mut self, sink: &Sink) {
+        let Sink { name, channel, destination, last_success, last_error, stalled_since, .. } = sink;
         self.heading(format!("sink {name}: {channel} -> {destination}"));
-        self.row("complete through", self.time(*complete_through));
+        if sink.standby {
+            self.row("stands by", "a sink of a higher priority works".into());
+        }
+        self.row("complete through", self.time(sink.complete_through));
         self.row("last success", last_success.map_or("none".into(), |time| self.time(time)));
         self.row(
             "last error",

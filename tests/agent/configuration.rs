@@ -68,7 +68,6 @@ fn what_cannot_work_is_refused_with_the_edit_to_make() {
         ("sources.r.interceptors = i", "a.sources.r.interceptors.i.type: must be set to one of "),
         ("sources.r.selector.type = multiplexing", "selector.default: must be set, or else a mapping"),
         ("sinks = \"k\"", "write names without"),
-        ("sinkgroups = g", "sink groups are not available"),
         ("channels = ../c", "cannot be a name"),
         ("x = ${a.y}\ny = ${a.x}", "form a cycle"),
         (r"x = \u12", "four hex digits"),

@@ -18,6 +18,7 @@ mod export;
 mod file_roll;
 mod formats;
 mod generators;
+mod groups;
 mod hdfs;
 mod hdfs_configuration;
 mod hdfs_delivery;

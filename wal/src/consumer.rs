@@ -23,11 +23,14 @@ pub(crate) struct Unclaimed {
     skipped_to: u64,
     /// How often the cursor has been moved.
     pub moves: u64,
+    /// Held while damaged bytes are copied. Two consumers that meet them would use one name.
+    copying: Arc<Mutex<()>>,
 }
 
 impl Unclaimed {
     pub(crate) fn new(delivery: &Delivery) -> Self {
-        Self { taken: delivery.clone(), returned: OffsetSet::default(), skipped_to: 0, moves: 0 }
+        let (returned, copying) = Default::default();
+        Self { taken: delivery.clone(), returned, skipped_to: 0, moves: 0, copying }
     }
 
     pub(crate) fn skip(&mut self, end: u64) {
@@ -82,16 +85,25 @@ impl Consumer {
     /// Events that are damaged or missing are written off, as by [`Self::write_off`], and returned as
     /// [`Error::Damaged`], once. The next call goes on after them.
     pub fn claim(&mut self) -> Result<Option<Events<'_>>> {
+        self.claim_some(|events| events.len())
+    }
+
+    /// Like [`Self::claim`], but takes only the first `count` of those events, and one at the least.
+    pub fn claim_some(&mut self, count: impl Fn(Events<'_>) -> u64) -> Result<Option<Events<'_>>> {
         let claimed = loop {
             let start = lock(&self.unclaimed).first_run().start;
             self.reader.seek(start);
             // The read happens outside the lock, so another consumer may win these events.
             let damage = match self.reader.peek() {
                 Ok(None) => return Ok(None),
-                Ok(Some(end)) => match lock(&self.unclaimed).take_within(start..end) {
-                    Some(claimed) => break claimed,
-                    None => continue,
-                },
+                Ok(Some(end)) => {
+                    let events = self.reader.read_before(end)?.expect("their frame is at hand");
+                    let end = start + count(events).clamp(1, events.len());
+                    match lock(&self.unclaimed).take_within(start..end) {
+                        Some(claimed) => break claimed,
+                        None => continue,
+                    }
+                }
                 Err(Error::Damaged(damage)) => damage,
                 Err(Error::Expired { wanted, oldest }) if wanted < oldest => {
                     Damage::gap(self.folder.dir.clone(), 0, wanted..oldest)
@@ -109,6 +121,12 @@ impl Consumer {
         lock(&self.commit.synced).cache.claimed_to = claimed.end;
         self.reader.seek(claimed.start);
         self.reader.read_before(claimed.end)
+    }
+
+    /// How many events there are from the oldest unclaimed one on. Some later ones may be claimed.
+    pub fn waiting(&self) -> u64 {
+        let end = lock(&self.commit.synced).mark.end_offset;
+        end.saturating_sub(lock(&self.unclaimed).first_run().start)
     }
 
     /// Claims these offsets without reading them, as a worker does that is resuming its work.
@@ -136,6 +154,8 @@ impl Consumer {
     }
 
     fn keep_bytes(&self, damage: &Damage) -> Result<()> {
+        let copying = Arc::clone(&lock(&self.unclaimed).copying);
+        let _copying = lock(&copying);
         match (!damage.bytes.is_empty()).then(|| self.folder.set_aside(&damage.path, damage.bytes.clone())) {
             // Waiting for room would keep delivery from making any.
             Some(Err(error)) if error.is_out_of_space() => {
