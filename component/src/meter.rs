@@ -45,6 +45,8 @@ pub struct SourceMeter {
     pub filtered: Counter,
     /// Events that it has made dead letters.
     pub refused: Counter,
+    /// Events that another Flumen has sent again, and that were dropped for that.
+    pub repeated: Counter,
     /// Events that an optional channel has missed, since it was full.
     pub skipped: Counter,
     /// Messages that came and were not stored: datagrams that the kernel dropped, and those over a limit.

@@ -39,19 +39,15 @@ pub use template::stated_time_ms;
 
 /// Every type of sink.
 pub static SINKS: Registry<Box<dyn Sink>> = Registry::new(
-    &[sinks::hdfs::KIND, sinks::file_roll::KIND, sinks::logger::KIND, sinks::null::KIND],
     &[
-        "avro",
-        "thrift",
-        "http",
-        "hive",
-        "hbase",
-        "hbase2",
-        "asynchbase",
-        "irc",
-        "morphline_solr",
-        "elasticsearch",
+        sinks::hdfs::KIND,
+        sinks::file_roll::KIND,
+        sinks::rpc::AVRO,
+        sinks::rpc::THRIFT,
+        sinks::logger::KIND,
+        sinks::null::KIND,
     ],
+    &["http", "hive", "hbase", "hbase2", "asynchbase", "irc", "morphline_solr", "elasticsearch"],
     "implement the Rust trait Sink, as in docs/extending.md",
 );
 

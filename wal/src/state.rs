@@ -62,6 +62,7 @@ pub struct State {
     pub(crate) lost: Vec<Range<u64>>,
     /// The end offset at the last rewind.
     rewound_at: u64,
+    generation: u64,
     pub(crate) times: Times,
 }
 
@@ -102,6 +103,12 @@ impl State {
         self.rewound_at
     }
 
+    /// Changes with every rewind. It goes by the clock, so a restored copy of the log does not count up to
+    /// one that has been used.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
     /// Takes in a batch and its changes.
     pub(crate) fn apply(&mut self, label: Label, changes: &[Change]) {
         self.times.note(label);
@@ -119,6 +126,7 @@ impl State {
                 Change::Rewind(start) => {
                     self.delivery.clip(*start);
                     self.rewound_at = label.first_offset;
+                    self.generation = self.generation.wrapping_add(1).max(label.time_ms as u64);
                 }
                 Change::Note(..) => {}
             }

@@ -4,3 +4,4 @@ pub(crate) mod file_roll;
 pub(crate) mod hdfs;
 pub(crate) mod logger;
 pub(crate) mod null;
+pub(crate) mod rpc;

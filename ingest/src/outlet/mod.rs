@@ -2,6 +2,7 @@
 
 mod company;
 mod positions;
+mod repeats;
 mod routing;
 mod selector;
 
@@ -49,6 +50,8 @@ pub struct Outlet {
     turns: HashMap<String, u64>,
     keyless_turn: u64,
     has_stored_company: bool,
+    /// How many more series of other agents may be added before they are counted again.
+    room_for_series: usize,
 }
 
 impl Outlet {
@@ -72,6 +75,7 @@ impl Outlet {
             turns: HashMap::new(),
             keyless_turn: 0,
             has_stored_company: false,
+            room_for_series: 0,
         }
     }
 
@@ -131,7 +135,7 @@ impl Outlet {
     pub fn send(&mut self, batch: &Batch<'_>) -> Result<Vec<Ack>> {
         let turn = self.keyless_turn;
         self.keyless_turn += batch.len() as u64;
-        self.route(batch, turn, &[], |_, _| true)
+        self.route(batch, turn, |_, _| Some(&[]))
     }
 
     /// Sends a batch whose writer will never learn what became of it. If there is no room by the end of a
@@ -169,12 +173,12 @@ impl Outlet {
         }
     }
 
-    fn route(
+    /// `changes_for` says what each channel stores with its share, or that it has the batch already.
+    fn route<'c>(
         &mut self,
         batch: &Batch<'_>,
         turn: u64,
-        changes: &[Change],
-        lacks_it: impl Fn(&Self, usize) -> bool,
+        changes_for: impl Fn(&Self, usize) -> Option<&'c [Change]>,
     ) -> Result<Vec<Ack>> {
         let (sorted, none, events) = (self.routing.sort(batch, turn), Batch::new(), batch.len() as u64);
         self.meter.received.add(events);
@@ -182,7 +186,8 @@ impl Outlet {
         let mut acks = Vec::new();
         // Dead letters first: if they are refused, no channel has anything yet.
         let (count, first) = (self.logs.len(), self.letters.as_ref().map_or(0, |(keeper, _)| *keeper));
-        for channel in (first..count).chain(0..first).filter(|channel| lacks_it(self, *channel)) {
+        for channel in (first..count).chain(0..first) {
+            let Some(changes) = changes_for(self, channel) else { continue };
             let share = sorted.share_of(channel).unwrap_or(&none);
             let submitted = match &self.letters {
                 Some((keeper, letter_box)) if *keeper == channel && !sorted.refusals.is_empty() => {

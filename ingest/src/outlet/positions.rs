@@ -62,7 +62,7 @@ impl Outlet {
             changes.push(Change::put(turn_key(key), &self.turns[key]));
         }
         let lacks_it = |outlet: &Self, channel| outlet.stored_progress(key, channel) < position.progress();
-        self.route(batch, turn, &changes, lacks_it)?;
+        self.route(batch, turn, |outlet, channel| lacks_it(outlet, channel).then_some(&changes[..]))?;
         if self.next_stop(key, position.progress()).is_none() {
             self.uneven.remove(key);
         }

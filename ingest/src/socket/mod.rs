@@ -32,7 +32,7 @@ pub(crate) struct Shared {
     pub outlet: RefCell<Outlet>,
     pub allowance: Rc<Allowance>,
     /// Every read goes here, so an idle connection has no buffer.
-    buffer: RefCell<Vec<u8>>,
+    pub buffer: RefCell<Vec<u8>>,
 }
 
 /// A source of connections, each of which `serve` takes to its end.

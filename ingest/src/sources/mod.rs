@@ -4,6 +4,7 @@ mod exec;
 mod generators;
 mod http;
 mod netcat;
+mod rpc;
 mod spooldir;
 mod syslog;
 mod taildir;
@@ -24,9 +25,11 @@ pub static SOURCES: Registry<Box<dyn Source>> = Registry::new(
         netcat::TCP,
         netcat::UDP,
         http::KIND,
+        rpc::AVRO,
+        rpc::THRIFT,
         generators::SEQUENCE,
         generators::STRESS,
     ],
-    &["avro", "thrift", "jms"],
+    &["jms"],
     "taildir or spooldir does the job of most, as docs/migrating.md shows, or implement the Rust trait Source",
 );
