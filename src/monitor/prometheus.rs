@@ -32,6 +32,9 @@ pub(super) fn metrics(view: &View, status: &Status) -> String {
             ("filtered_total", "Events that were dropped as configured.", |meter| {
                 number(meter.filtered.get())
             }),
+            ("repeats_total", "Events that another Flumen sent again, and that were dropped.", |meter| {
+                number(meter.repeated.get())
+            }),
             ("dead_letters_total", "Events that it has made dead letters.", |meter| {
                 number(meter.refused.get())
             }),

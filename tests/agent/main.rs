@@ -45,3 +45,4 @@ mod status;
 mod syslog;
 mod tail_options;
 mod tailing;
+mod tiers;

@@ -5,6 +5,7 @@ pub mod hadoop;
 pub mod kafka;
 pub mod kerberos;
 pub mod lines;
+pub mod link;
 pub mod relay;
 pub mod stored;
 pub mod volume;
