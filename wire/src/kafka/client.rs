@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io;
-use std::path::Path;
+use std::io::ErrorKind;
 
 use flumen_component::{Environment, Key, Section, Value, choice, keep_secret, nearest};
 use rdkafka::ClientConfig;
@@ -149,9 +148,8 @@ impl Translation<'_, '_> {
     }
 
     /// Reports a file that cannot be read. While checking, it may be that only the agent's host can.
-    pub(super) fn cannot_read<T>(&mut self, name: &str, path: &Path, error: &io::Error) -> Option<T> {
-        let message = format!("cannot read {}: {error}", path.display());
-        let is_elsewhere = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
+    pub(super) fn cannot_read<T>(&mut self, name: &str, kind: ErrorKind, message: impl Display) -> Option<T> {
+        let is_elsewhere = matches!(kind, ErrorKind::NotFound | ErrorKind::PermissionDenied);
         if self.environment.is_check && is_elsewhere {
             self.warn(name, message);
             return None;

@@ -81,8 +81,7 @@ fn find_module(client: &mut Translation<'_, '_>) -> Option<Module> {
             // A second `=` tells Java to read no other file.
             let location = location.trim_start_matches('=');
             let path = Path::new(location.strip_prefix("file:").unwrap_or(location));
-            let text =
-                read_file(path).map_or_else(|error| client.cannot_read(JAAS_LINE, path, &error), Some)?;
+            let text = read_file(path).map_or_else(|error| cannot_read(client, path, &error), Some)?;
             let mut modules = jaas::entry(&text, "KafkaClient");
             for value in modules.iter_mut().flatten().flat_map(|module| module.options.values_mut()) {
                 for (name, property) in properties {
@@ -103,6 +102,10 @@ fn find_module(client: &mut Translation<'_, '_>) -> Option<Module> {
         ),
         Err(message) => client.refuse(JAAS_LINE, format_args!("{origin}{message}")),
     }
+}
+
+fn cannot_read<T>(client: &mut Translation<'_, '_>, path: &Path, error: &io::Error) -> Option<T> {
+    client.cannot_read(JAAS_LINE, error.kind(), format_args!("cannot read {}: {error}", path.display()))
 }
 
 fn read_file(path: &Path) -> io::Result<String> {
@@ -145,7 +148,7 @@ fn kerberos(
                 return Err("keyTab and principal cannot have a ' in them".into());
             }
             if let Err(error) = File::open(&path) {
-                client.cannot_read::<()>(JAAS_LINE, &path, &error);
+                cannot_read::<()>(client, &path, &error);
             }
             if std::env::var_os("KRB5CCNAME").is_none() && !client.environment.is_check {
                 client.warn(

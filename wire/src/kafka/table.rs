@@ -13,6 +13,9 @@ const HOUR_MS: i64 = 3_600_000;
 /// A broker keeps the sequence numbers of so many batches of an idempotent producer.
 const MAX_IDEMPOTENT_REQUESTS: i64 = 5;
 
+/// A stop waits only a few seconds for what has been sent.
+const MAX_LINGER_MS: i64 = 1000;
+
 enum Rule {
     /// The same name and value.
     Same,
@@ -60,7 +63,7 @@ const PRODUCER: &[(&str, Rule)] = &[
     ("batch.size", Within(1, INT_MAX)),
     ("delivery.timeout.ms", RETRIED),
     ("key.serializer", Serializer),
-    ("linger.ms", Within(0, 900_000)),
+    ("linger.ms", Within(0, MAX_LINGER_MS)),
     ("max.block.ms", RETRIED),
     ("max.in.flight.requests.per.connection", Within(1, 1_000_000)),
     ("max.request.size", Number("message.max.bytes", 1000, 1_000_000_000)),
@@ -151,9 +154,13 @@ pub(super) fn translate(client: &mut Translation<'_, '_>) {
 fn apply(client: &mut Translation<'_, '_>, name: &'static str, rule: &Rule) -> Option<()> {
     match *rule {
         Same => client.take::<String>(name).map(|value| client.set(name, value)),
-        Number(native, min, max) => {
-            client.take::<i64>(name).map(|value| client.set(native, value.clamp(min, max)))
-        }
+        Number(native, min, max) => client.take::<i64>(name).map(|value| {
+            // In Java, a negative number stands for the system's default, or for never.
+            if value > max || (1..min).contains(&value) {
+                client.note(name, format_args!("{} is used, the nearest that can be", value.clamp(min, max)));
+            }
+            client.set(native, value.clamp(min, max));
+        }),
         Within(min, max) => apply(client, name, &Number(name, min, max)),
         Needless(reason) => {
             client.take::<String>(name).map(|_| client.note(name, format_args!("not needed: {reason}")))

@@ -51,15 +51,15 @@ pub(super) fn warn_if_unused(section: &mut Section<'_>, keys: &[Key], why: &str)
 }
 
 /// A store as the component, or else the process, names it.
-struct Named {
-    path: PathBuf,
-    password: Option<String>,
+pub(crate) struct Named {
+    pub path: PathBuf,
+    pub password: Option<String>,
     kind: String,
 }
 
 impl Named {
     /// `role` is `key` or `trust`, and `own` the component's path, password and type.
-    fn find(
+    pub(crate) fn find(
         role: &str,
         own: (&Option<PathBuf>, &Option<String>, &Option<String>),
         environment: &Environment,
@@ -75,7 +75,7 @@ impl Named {
         })
     }
 
-    fn read(&self) -> Result<Store> {
+    pub(crate) fn read(&self) -> Result<Store> {
         Store::read(&self.path, &self.kind, self.password.as_deref())
     }
 }

@@ -18,6 +18,7 @@ mod suites;
 mod trust;
 
 pub use client::{ClientKeys, Connector};
+pub(crate) use keys::Named;
 pub use server::{Acceptor, ServerKeys};
 pub use store::{Identity, Store};
 pub use stream::TlsStream;
