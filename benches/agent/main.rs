@@ -1,7 +1,7 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
 //! Name parts to run only those: `tail`, `shapes`, `sustained`, `sources`, `syslog`, `udp`, `requests`,
-//! `footprint`, `rereading`, `hdfs`.
+//! `footprint`, `rereading`, `hdfs`, `kafka`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -9,6 +9,7 @@ mod footprint;
 mod hdfs;
 mod input;
 mod job;
+mod kafka;
 mod peers;
 mod process;
 mod rereading;
@@ -112,7 +113,7 @@ fn shapes() {
 
 fn main() {
     let usual = std::cell::LazyCell::new(|| Input::generate(1, USUAL_LINES, access_line));
-    let parts: [(_, &dyn Fn()); 10] = [
+    let parts: [(_, &dyn Fn()); 11] = [
         ("tail", &|| tail(&usual)),
         ("sustained", &sustained),
         ("shapes", &shapes),
@@ -123,6 +124,7 @@ fn main() {
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
         ("hdfs", &|| hdfs::measure(&usual)),
+        ("kafka", &|| kafka::measure(&usual)),
     ];
     parts.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }

@@ -35,6 +35,7 @@ pub use group::{Group, PROCESSORS, Policy};
 pub use health::{Health, Role};
 pub use letters::{DeadLetters, Graveyard, Origin};
 pub use rolling::Blueprint;
+pub use sinks::kafka::{KAFKA_CHANNEL_KEYS, kafka_channel_sink};
 pub use template::stated_time_ms;
 
 /// Every type of sink.
@@ -44,6 +45,7 @@ pub static SINKS: Registry<Box<dyn Sink>> = Registry::new(
         sinks::file_roll::KIND,
         sinks::rpc::AVRO,
         sinks::rpc::THRIFT,
+        sinks::kafka::KIND,
         sinks::logger::KIND,
         sinks::null::KIND,
     ],

@@ -26,6 +26,8 @@ mod hdfs_outages;
 mod hdfs_security;
 mod http;
 mod interceptors;
+mod kafka_security;
+mod kafka_sink;
 mod kills;
 mod log_commands;
 mod look_alikes;

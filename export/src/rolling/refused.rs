@@ -1,4 +1,4 @@
-//! Events that a sink's format cannot hold, on their way to becoming dead letters.
+//! Events that a sink's format or destination cannot hold, on their way to becoming dead letters.
 
 use std::time::Duration;
 
@@ -39,14 +39,19 @@ impl Refused {
             *events = events.within(run.offsets().end..u64::MAX);
             match verdict {
                 Ok(shape) => return Ok(Some((run, shape))),
-                Err(reason) if self.offsets.is_empty() => {
-                    *self = Self { reason, due_at: Some(Instant::now() + GATHERING), ..Self::default() }
-                }
-                Err(reason) => self.has_other_reasons |= reason != self.reason,
+                Err(reason) => self.add(&run.offsets().into(), reason),
             }
-            self.offsets.insert(run.offsets());
         }
         Ok(None)
+    }
+
+    pub(crate) fn add(&mut self, offsets: &OffsetSet, reason: String) {
+        if self.offsets.is_empty() {
+            *self = Self { reason, due_at: Some(Instant::now() + GATHERING), ..Self::default() };
+        } else {
+            self.has_other_reasons |= reason != self.reason;
+        }
+        self.offsets.merge(offsets);
     }
 
     /// How many they are, and why, if there are any.

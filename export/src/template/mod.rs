@@ -107,6 +107,43 @@ impl Template {
     pub(crate) fn has_literal(&self, character: char) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Literal(text) if text.contains(character)))
     }
+
+    /// Whether a header has a say in it.
+    pub(crate) fn has_header(&self) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Header(_)))
+    }
+
+    /// The text with a letter for each escape.
+    pub(crate) fn sample(&self) -> String {
+        self.0.iter().map(|part| if let Part::Literal(text) = part { text.as_str() } else { "x" }).collect()
+    }
+
+    /// Writes what it stands for. `put_header` writes a header's value, which is empty if there is none.
+    pub(crate) fn expand<W: Write>(
+        &self,
+        event: Event<'_>,
+        clock: &Clock,
+        out: &mut W,
+        put_header: impl Fn(&mut W, &str),
+    ) {
+        let mut time = None;
+        for part in &self.0 {
+            let written = match part {
+                Part::Literal(text) => out.write_str(text),
+                Part::Time(format) => {
+                    let time = time.get_or_insert_with(|| clock.rounded(clock.millis(event)));
+                    write!(out, "{}", time.strftime(format))
+                }
+                Part::Millis => write!(out, "{}", clock.millis(event)),
+                Part::Host(name) => out.write_str(name.resolve()),
+                Part::Header(name) => {
+                    put_header(out, event.header(name).unwrap_or_default());
+                    Ok(())
+                }
+            };
+            written.expect("the formats are ours, and the writers take any text");
+        }
+    }
 }
 
 /// Sorts events into buckets: those for which the template gives the same path and file prefix.
@@ -159,26 +196,8 @@ impl Router {
     }
 
     fn expand(&mut self, event: Event<'_>) -> &str {
-        let millis = self.clock.millis(event);
-        let mut time = None;
         self.path.clear();
-        for part in &self.template.0 {
-            let written = match part {
-                Part::Literal(text) => self.path.write_str(text),
-                Part::Time(format) => write!(
-                    self.path,
-                    "{}",
-                    time.get_or_insert_with(|| self.clock.rounded(millis)).strftime(format)
-                ),
-                Part::Millis => write!(self.path, "{millis}"),
-                Part::Host(name) => self.path.write_str(name.resolve()),
-                Part::Header(name) => {
-                    self.path.push_untrusted(event.header(name).unwrap_or_default());
-                    Ok(())
-                }
-            };
-            written.expect("the formats are ours, and a path takes any text");
-        }
+        self.template.expand(event, &self.clock, &mut self.path, PathWriter::push_untrusted);
         self.path.finish()
     }
 }
