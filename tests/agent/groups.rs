@@ -33,17 +33,21 @@ fn second(site: &Site) -> String {
 }
 
 /// Appends lines, and returns them once all is delivered.
-fn send(site: &Site, numbers: std::ops::Range<u64>) -> String {
+pub fn send(site: &Site, numbers: std::ops::Range<u64>) -> String {
     let text = lines(0, numbers.clone());
     site.append("in/app.log", &text);
-    wait_until("it is delivered", || {
-        let channel = &site.status()["channels"][0];
-        channel["next_offset"] == numbers.end && channel["backlog_events"] == 0
-    });
+    wait_until_delivered(site, numbers.end);
     text
 }
 
-fn wait_until_the_second_stands_by(site: &Site) {
+pub fn wait_until_delivered(site: &Site, events: u64) {
+    wait_until("it is delivered", || {
+        let channel = &site.status()["channels"][0];
+        channel["next_offset"] == events && channel["backlog_events"] == 0
+    });
+}
+
+pub fn wait_until_the_second_stands_by(site: &Site) {
     wait_until("the second sink stands by", || {
         let status = site.status();
         status["sinks"][1]["standby"] == true && status["warnings"] == json!([])

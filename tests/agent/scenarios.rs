@@ -11,7 +11,7 @@ use crate::support::hadoop::{Cluster, dfs};
 use crate::support::lines::{assert_exact, assert_once, lines};
 use crate::support::{Finished, Site, assert_tidy, files_in, wait_until};
 
-fn site_with(scenario: &str, changes: &[(&str, &str)]) -> Site {
+pub fn site_with(scenario: &str, changes: &[(&str, &str)]) -> Site {
     let (site, path) = (Site::new(&[]), format!("../shared/scenarios/{scenario}.conf"));
     let text = fs::read_to_string(Path::new(crate::docs::REPOSITORY).join(path)).unwrap();
     site.write("agent.conf", changes.iter().fold(text, |text, (from, to)| text.replace(from, to)));

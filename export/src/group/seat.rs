@@ -64,7 +64,7 @@ struct Table {
 
 struct Member {
     standing: Standing,
-    /// It could take events when it last asked, and has not missed a turn since.
+    /// Its turn is kept for it. That ends when it fails or misses one, until it asks for events again.
     is_ready: bool,
     /// Before jitter. It is forgotten only after a spell of service, which damps a sink that flaps.
     last_penalty: Option<Duration>,
@@ -104,12 +104,12 @@ impl Seat {
         self.table.lock().expect("nothing panics under this lock")
     }
 
-    /// Asks for the next events. `None` for a sink that could take none now, which lets its turns pass.
+    /// Asks for the next events. `None` for a sink that could take none now.
     pub(crate) fn ask(&self, is_ready: bool, consumer: &Consumer) -> Option<Verdict> {
         let mut table = self.table();
-        if std::mem::replace(&mut table.members[self.index].is_ready, is_ready) && !is_ready {
-            table.ring_all_but(self.index);
-        }
+        let member = &mut table.members[self.index];
+        // One that works keeps its turn while it connects, or waits for an answer.
+        member.is_ready = is_ready || member.is_ready && !member.has_failed();
         if table.stands_by(self.index) {
             return Some(Verdict::StandBy);
         }
@@ -224,7 +224,7 @@ impl Table {
             if now < patience_ends {
                 return Verdict::Wait(patience_ends);
             }
-            // It may be stuck in a call. It is not waited for again until it asks.
+            // It may be stuck in a call, and is not waited for again.
             self.members[first].is_ready = false;
         }
         match self.policy {

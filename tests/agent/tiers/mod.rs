@@ -3,8 +3,10 @@
 mod bad_links;
 mod client;
 mod flume;
+mod groups;
 mod refusals;
 mod repeats;
+mod scenarios;
 
 use crate::support::lines::{assert_exact, lines};
 use crate::support::link::{Fault, Link, Shape};
