@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::crash_test;
 use crate::tools::{self, Format, LogOptions};
+use crate::{avro_client, crash_test};
 
 /// Java's system properties, from `-Dname=value`.
 pub(crate) type SystemProperties = HashMap<String, String>;
@@ -66,6 +66,8 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         format: Format,
     },
+    /// Sends the lines of a file, a folder or standard input to an agent; exit 0 means that all have arrived
+    AvroClient(avro_client::Options),
     /// Prints the events of a log, from an offset or a time
     Replay(tools::ReplayOptions),
     /// Writes the events of a span of time into files, as far as they are missing there
@@ -162,7 +164,7 @@ pub(crate) fn take_jvm_flag(argument: &str, properties: &mut SystemProperties) -
 
 /// Flume's parser also takes a long flag after one dash, and many start scripts rely on that.
 fn with_two_dashes(argument: OsString) -> OsString {
-    const LONG: [&str; 10] = [
+    const LONG: [&str; 16] = [
         "name",
         "conf",
         "conf-file",
@@ -172,6 +174,12 @@ fn with_two_dashes(argument: OsString) -> OsString {
         "backup-directory",
         "zkConnString",
         "zkBasePath",
+        "host",
+        "port",
+        "rpcProps",
+        "filename",
+        "dirname",
+        "headerFile",
         "help",
     ];
     match argument.to_str().and_then(|argument| argument.strip_prefix('-')) {

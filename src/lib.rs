@@ -6,6 +6,7 @@
 pub mod config;
 
 mod agent;
+mod avro_client;
 mod channel;
 mod cli;
 mod control;
@@ -69,10 +70,11 @@ fn run() -> Result<()> {
         Command::DeadLetters(options) => tools::dead_letters(options, &process, is_dry_run),
         Command::Verify(options) => tools::verify(options.targets(&process)?),
         Command::Repair(options) => tools::repair(options.targets(&process)?, is_dry_run),
-        Command::Append { .. } | Command::CrashTest(_) if is_dry_run => {
+        Command::Append { .. } | Command::AvroClient(_) | Command::CrashTest(_) if is_dry_run => {
             Err(Invalid("this command has no dry run".into()).into())
         }
         Command::Append { options, format } => tools::append(&options.target(&process)?, format),
+        Command::AvroClient(options) => avro_client::run(options, &process),
         Command::CrashTest(options) => crash_test::run(options),
     }
 }

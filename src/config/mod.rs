@@ -11,6 +11,7 @@ use std::path::Path;
 
 use flumen_component::{Entry, Problem, Severity};
 
+use crate::plan::Invalid;
 pub use properties::parse;
 pub use substitute::{Lookups, substitute};
 
@@ -22,6 +23,13 @@ pub(crate) const KINDS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups
 
 /// Far above any real file, which has a few kilobytes.
 const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Adds the entries of a file.
+pub(crate) fn load(file: &Path, entries: &mut Entries, problems: &mut Vec<Problem>) -> Result<(), Invalid> {
+    let bytes = read(file).map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
+    parse(&bytes, file, entries, problems);
+    Ok(())
+}
 
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();

@@ -37,9 +37,7 @@ impl Setup {
         let files = options.files();
         let (mut all, mut problems) = (Entries::new(), Vec::new());
         for file in files {
-            let bytes = config::read(file)
-                .map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
-            config::parse(&bytes, file, &mut all, &mut problems);
+            config::load(file, &mut all, &mut problems)?;
         }
         if all.len() > MAX_KEYS {
             return Err(Invalid(format!("the configuration has over {MAX_KEYS} keys")));

@@ -3,6 +3,8 @@
 #
 # usage: flume.sh fetch
 #        flume.sh agent -n AGENT -f FILE [-Dname=value ...]
+#        flume.sh avro-client FLAG ...
+#        flume.sh peer ARGUMENT ...   (see Peer.java)
 set -euo pipefail
 
 here=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)
@@ -15,10 +17,15 @@ if [[ ! -d $lib ]]; then
   # Of two that fetch at once, the first wins.
   mv -T "$draft" "$lib" || rm -r "$draft"
 fi
-[[ ${1-} == agent ]] || exit 0
+case ${1-} in
+  agent) main=org.apache.flume.node.Application ;;
+  avro-client) main=org.apache.flume.client.avro.AvroCLIClient ;;
+  peer) main=$here/Peer.java ;;
+  *) exit 0 ;;
+esac
 
 properties=() arguments=()
 for word in "${@:2}"; do
   if [[ $word == -D* ]]; then properties+=("$word"); else arguments+=("$word"); fi
 done
-exec java -Xmx256m -XX:-UsePerfData -cp "$lib/*" "${properties[@]}" org.apache.flume.node.Application "${arguments[@]}"
+exec java -Xmx256m -XX:-UsePerfData -cp "$lib/*" "${properties[@]}" "$main" "${arguments[@]}"

@@ -26,6 +26,8 @@ use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_flumen");
 
+pub const FLUME: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/flume/flume.sh");
+
 /// Tails `in/app.log`.
 pub const TAIL: &str = r"
     sources.r.type = taildir
@@ -185,7 +187,7 @@ impl Site {
 
     /// Apache Flume itself on this site's configuration, with these system properties.
     pub fn flume(&self, properties: &[&str]) -> Command {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/flume/flume.sh"));
+        let mut command = Command::new(FLUME);
         command.args(["agent", "-n", "a", "-f"]).arg(self.path("agent.conf")).args(properties);
         command
     }

@@ -98,6 +98,12 @@ impl<'a> Batch<'a> {
         Batch { shared_headers: Vec::new(), own_headers, body_lengths, text, ..*self }
     }
 
+    /// The same with its own copy of any bodies that it has borrowed.
+    pub fn into_owned(self) -> Batch<'static> {
+        let Self { count, time_ms, shared_headers, own_headers, body_lengths, text } = self;
+        Batch { count, time_ms, shared_headers, own_headers, body_lengths, text: text.into_owned().into() }
+    }
+
     /// The headers that every event has, unless it overrides them.
     pub fn shared_headers(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
         headers_in(&self.shared_headers)

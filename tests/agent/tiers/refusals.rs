@@ -30,7 +30,7 @@ fn an_event_that_the_collector_refuses_is_a_dead_letter_and_the_others_arrive() 
 
     collector.site.configure(&[&listening("avro"), TO_NOWHERE]);
     collector.restart();
-    sender.print("dead-letters resend all");
+    sender.print("dead-letters resend");
     sender.drain();
     assert_eq!(collector.lines(), lines("a", 0..99) + &large);
 }

@@ -169,6 +169,7 @@ impl Rpc {
             && self.take_news(deadline - Instant::now(), channel)?
         {}
         self.hang_up(channel);
+        self.has_failed = false;
         Ok(())
     }
 }
