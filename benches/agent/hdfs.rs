@@ -5,7 +5,6 @@
 mod hadoop;
 
 use std::cell::RefCell;
-use std::process::Command;
 use std::time::Instant;
 
 use crate::common::{access_line, scratch};
@@ -16,7 +15,7 @@ use crate::{Contender, compare};
 
 /// Beside `hdfs dfs -put`, less the start of its JVM. The DataNode is told to sync that upload too.
 pub fn measure(input: &Input) {
-    if ["java", "mvn"].iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
+    if !crate::peers::has_java() {
         return println!("Into HDFS: not measured, since it needs java and mvn.\n");
     }
     let work = scratch();

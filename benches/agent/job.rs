@@ -55,6 +55,13 @@ impl Job {
         self.tool("agent")
     }
 
+    /// Apache Flume on the same configuration.
+    pub fn flume(&self) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/flume/flume.sh"));
+        command.args(["agent", "-n", "a", "-f"]).arg(self.path("agent.conf"));
+        command
+    }
+
     /// A command on this job's configuration. Its words are split at blanks.
     pub fn tool(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flumen"));

@@ -1,7 +1,7 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
 //! Name parts to run only those: `tail`, `shapes`, `sustained`, `sources`, `syslog`, `udp`, `requests`,
-//! `footprint`, `rereading`, `hdfs`, `kafka`.
+//! `hops`, `link`, `outage`, `crowd`, `footprint`, `rereading`, `hdfs`, `kafka`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -15,6 +15,7 @@ mod process;
 mod rereading;
 mod sockets;
 mod sources;
+mod tiers;
 
 use common::{ROUNDS, access_line, is_wanted, median};
 use input::Input;
@@ -113,7 +114,7 @@ fn shapes() {
 
 fn main() {
     let usual = std::cell::LazyCell::new(|| Input::generate(1, USUAL_LINES, access_line));
-    let parts: [(_, &dyn Fn()); 11] = [
+    let parts: [(_, &dyn Fn()); _] = [
         ("tail", &|| tail(&usual)),
         ("sustained", &sustained),
         ("shapes", &shapes),
@@ -121,6 +122,10 @@ fn main() {
         ("syslog", &sockets::syslog),
         ("udp", &sockets::udp),
         ("requests", &|| sockets::requests(&usual)),
+        ("hops", &|| tiers::hops(&usual)),
+        ("link", &tiers::long_link),
+        ("outage", &tiers::outage),
+        ("crowd", &tiers::crowd),
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
         ("hdfs", &|| hdfs::measure(&usual)),

@@ -170,3 +170,8 @@ impl Peer {
         )
     }
 }
+
+/// Flume, Hadoop and Kafka are fetched by Maven.
+pub fn has_java() -> bool {
+    ["java", "mvn"].iter().all(|program| Command::new(program).arg("--version").output().is_ok())
+}

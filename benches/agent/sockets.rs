@@ -18,17 +18,17 @@ use crate::{Contender, USUAL_LINES, compare};
 /// What goes before the tag of each message.
 const HEAD_BYTES: u64 = "<134>Jan  4 10:00:00 web00 ".len() as u64;
 
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn connect(port: u16) -> TcpStream {
+pub fn connect(port: u16) -> TcpStream {
     let attempt =
         || TcpStream::connect(("127.0.0.1", port)).inspect_err(|_| sleep(Duration::from_millis(1))).ok();
     std::iter::repeat_with(attempt).take(10_000).flatten().next().expect("it listens")
 }
 
-fn job(kind: &str, port: u16, keys: &str) -> Job {
+pub fn job(kind: &str, port: u16, keys: &str) -> Job {
     let port_key = if kind.starts_with("multiport") { "ports" } else { "port" };
     Job::new(&format!(
         "sources.r.type = {kind}\nsources.r.bind = 127.0.0.1\nsources.r.{port_key} = {port}\n{keys}"

@@ -42,15 +42,25 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    pub(super) fn start(sink: Box<dyn Sink>, headers: Vec<(String, String)>, retry_seconds: u32) -> Result<Self> {
+    pub(super) fn start(
+        sink: Box<dyn Sink>,
+        headers: Vec<(String, String)>,
+        retry_seconds: u32,
+    ) -> Result<Self> {
         let is_interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, Arc::clone(&is_interrupted)).context("cannot listen for signals")?;
+            signal_hook::flag::register(signal, Arc::clone(&is_interrupted))
+                .context("cannot listen for signals")?;
         }
         let dir = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let options =
-            Options { max_bytes: Some(LOG_BYTES), min_free_bytes: Some(0), retention_bytes: Some(0), ..Options::default() };
-        let (log, meter) = (Arc::new(Log::open(&dir.path().join("log"), options)?), Arc::<SinkMeter>::default());
+        let options = Options {
+            max_bytes: Some(LOG_BYTES),
+            min_free_bytes: Some(0),
+            retention_bytes: Some(0),
+            ..Options::default()
+        };
+        let (log, meter) =
+            (Arc::new(Log::open(&dir.path().join("log"), options)?), Arc::<SinkMeter>::default());
         let crew = Crew {
             sinks: vec![NamedSink { name: SINK.into(), sink, meter: Arc::clone(&meter), cap: None }],
             groups: Vec::new(),
@@ -59,7 +69,8 @@ impl Courier {
         };
         let ending = Ending::default();
         let (their_log, their_ending) = (Arc::clone(&log), ending.clone());
-        let delivery = thread::Builder::new().spawn(move || flumen_export::deliver(&their_log, crew, &their_ending))?;
+        let delivery =
+            thread::Builder::new().spawn(move || flumen_export::deliver(&their_log, crew, &their_ending))?;
         let (retry_ms, progress) = (1000 * i64::from(retry_seconds), Progress::new(true));
         Ok(Self { log, headers, retry_ms, meter, ending, delivery, is_interrupted, progress, _dir: dir })
     }
@@ -80,7 +91,11 @@ impl Courier {
         }
         let refused = self.log.inspect(DeadLetters::all)?;
         let Some(first) = refused.first() else { return Ok(()) };
-        bail!("{} could not be sent: {}", count(refused.iter().map(|entry| entry.events).sum(), "line"), first.reason)
+        bail!(
+            "{} could not be sent: {}",
+            count(refused.iter().map(|entry| entry.events).sum(), "line"),
+            first.reason
+        )
     }
 
     /// Returns how many events have arrived.
@@ -111,7 +126,9 @@ impl Courier {
         ensure!(!self.is_interrupted.load(Ordering::Relaxed), "it was interrupted");
         ensure!(!self.delivery.is_finished(), "the sink has ended");
         match self.log.inspect(|state| Health::of(SINK, state))? {
-            Health { stalled_since_ms: Some(since_ms), error: Some((_, cause)), .. } if now_ms() - since_ms >= self.retry_ms => {
+            Health { stalled_since_ms: Some(since_ms), error: Some((_, cause)), .. }
+                if now_ms() - since_ms >= self.retry_ms =>
+            {
                 bail!("{cause}")
             }
             _ => Ok(()),
@@ -124,7 +141,11 @@ fn read_ahead(input: impl Read + Send + 'static) -> io::Result<Receiver<io::Resu
     let (send, batches) = mpsc::sync_channel(1);
     thread::Builder::new().spawn(move || {
         let mut lines = Lines::new(input);
-        while lines.next_batch().transpose().is_some_and(|batch| send.send(batch.map(Batch::into_owned)).is_ok()) {}
+        while lines
+            .next_batch()
+            .transpose()
+            .is_some_and(|batch| send.send(batch.map(Batch::into_owned)).is_ok())
+        {}
     })?;
     Ok(batches)
 }
