@@ -24,13 +24,13 @@ pub fn text(records: &[Record]) -> String {
 }
 
 /// Puts events into the site's log, in one batch.
-fn append<'a>(site: &Site, events: impl IntoIterator<Item = (&'a str, Vec<(&'a str, &'a str)>)>) {
+pub fn append<'a>(site: &Site, events: impl IntoIterator<Item = (&'a str, Vec<(&'a str, &'a str)>)>) {
     let mut batch = Batch::new();
     events.into_iter().for_each(|(body, headers)| batch.push_with_headers(body.as_bytes(), headers));
     events::open(site).append(&batch, &[]).unwrap();
 }
 
-fn letters(site: &Site) -> BTreeSet<String> {
+pub fn letters(site: &Site) -> BTreeSet<String> {
     let body =
         |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["body"].as_str().unwrap().to_owned();
     site.print("dead-letters show").lines().map(body).map(|body| body.chars().take(20).collect()).collect()
@@ -170,6 +170,7 @@ fn a_record_that_is_refused_for_good_is_a_dead_letter_and_its_batch_goes_on() {
 fn nothing_is_lost_or_repeated_while_a_topic_is_missing_or_the_broker_is_frozen_or_killed() {
     let broker = Broker::start(&["auto.create.topics.enable=false"]);
     broker.ask("create logs 1");
+    // Requests time out and are sent again, so the thawed broker gets them twice.
     let site = site(&broker.address(), "logs", "kafka.producer.request.timeout.ms = 1000");
     let (late, mut input) = (lines("late", 0..1000), lines(1, 0..1000));
     append(&site, late.lines().map(|line| (line, vec![("topic", "late")])));
@@ -182,12 +183,12 @@ fn nothing_is_lost_or_repeated_while_a_topic_is_missing_or_the_broker_is_frozen_
     wait_for("sink k has recovered", 1);
 
     for (round, signal) in [(2, Signal::STOP), (3, Signal::KILL)] {
-        let more = lines(round, 0..100_000);
-        // The broker stops with requests that it has not read, and the client sends those again.
-        broker.signal(Signal::STOP);
-        site.append("in/app.log", &more);
-        input += &more;
+        let before = broker.numbers("ends logs");
+        site.append("in/app.log", lines(round, 0..200_000));
+        wait_until("records are on their way", || broker.numbers("ends logs") != before);
         broker.signal(signal);
+        site.append("in/app.log", lines(round, 200_000..201_000));
+        input += &lines(round, 0..201_000);
         wait_for("no broker acknowledges records for topic logs", round - 1);
         if signal == Signal::STOP {
             broker.signal(Signal::CONT)

@@ -26,6 +26,7 @@ mod hdfs_outages;
 mod hdfs_security;
 mod http;
 mod interceptors;
+mod kafka_faults;
 mod kafka_security;
 mod kafka_sink;
 mod kills;

@@ -179,7 +179,23 @@ impl Translation<'_, '_> {
         }
     }
 
+    /// Flume overlooks the protocol under a shorter prefix, and then sends in the clear.
+    fn refuse_misplaced_protocol(&mut self) {
+        let right = self.key("security.protocol");
+        for key in ["security.protocol", "kafka.security.protocol", &right["kafka.".len()..]] {
+            let given = self.section.get::<String>(key).flatten();
+            if given.is_some_and(|given| !given.eq_ignore_ascii_case("PLAINTEXT"))
+                && !self.section.is_set(&right)
+            {
+                self.is_sound = false;
+                self.section
+                    .refuse::<()>(key, format_args!("protects nothing under this name; write {right}"));
+            }
+        }
+    }
+
     fn secure(&mut self) {
+        self.refuse_misplaced_protocol();
         let (native, has_tls, has_sasl) = match self.take("security.protocol").unwrap_or(Protocol::Plaintext)
         {
             Protocol::Plaintext => ("plaintext", false, false),

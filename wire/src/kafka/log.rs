@@ -13,7 +13,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 const REMINDER: Duration = Duration::from_secs(600);
 
 /// Kinds of line that repeat an error, with every attempt of an outage.
-const OUTAGE_LINES: [&str; 4] = ["FAIL", "ERROR", "FATAL", "REQTMOUT"];
+const ERROR_LINES: [&str; 3] = ["FAIL", "ERROR", "FATAL"];
+
+/// Kinds of line that stand for an error: a request has timed out, or a producer has got no identity.
+const CAUSE_LINES: [&str; 2] = ["REQTMOUT", "GETPID"];
 
 /// Shows a client's warnings, and keeps its last error.
 ///
@@ -71,7 +74,8 @@ impl ClientContext for ClientLog {
             RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => {
                 tracing::info!("{line}")
             }
-            _ if !OUTAGE_LINES.contains(&kind) && self.is_news(kind) => tracing::warn!("{line}"),
+            _ if CAUSE_LINES.contains(&kind) => self.heard().cause = Some(Printable(message).to_string()),
+            _ if !ERROR_LINES.contains(&kind) && self.is_news(kind) => tracing::warn!("{line}"),
             _ => tracing::debug!("{line}"),
         }
     }

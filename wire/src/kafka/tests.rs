@@ -158,6 +158,15 @@ fn a_setting_with_no_equivalent_warns_and_one_about_security_stops_the_start() {
 }
 
 #[test]
+fn a_protocol_under_too_short_a_prefix_stops_the_start() {
+    for key in ["security.protocol", "kafka.security.protocol", "producer.security.protocol"] {
+        let translate = |section: &mut Section<'_>| drop(PRODUCER.translate(section, &environment()));
+        let problems = with_section("", &format!("{key} = SSL"), translate).1;
+        assert!(problems.contains("error") && problems.contains("write kafka.producer.security.protocol"));
+    }
+}
+
+#[test]
 fn what_librdkafka_refuses_as_a_whole_is_found_without_a_broker() {
     let (config, problems) = read(CONSUMER, "session.timeout.ms = 60000\nmax.poll.interval.ms = 1000");
     assert!(config.is_none() && problems.contains("max.poll.interval.ms"), "{problems}");
@@ -187,6 +196,28 @@ fn a_brokers_name_is_checked_unless_that_is_turned_off() {
     assert_has(&translate(&environment(), "security.protocol = ssl").0, &[(check, "https")]);
     let lines = "security.protocol = SSL\nssl.disableTLSHostnameVerification = true";
     assert_has(&translate(&environment(), lines).0, &[(check, "none")]);
+}
+
+#[test]
+fn tls_settings_that_cannot_be_honoured_stop_the_start() {
+    let problems = |lines| translate(&environment(), &format!("security.protocol = SSL\n{lines}")).1;
+    assert_eq!(
+        problems("ssl.enabled.protocols = TLSv1.2,TLSv1.1\nssl.protocol = TLS\nssl.keystore.type = JKS"),
+        ""
+    );
+    for (lines, cause) in [
+        ("ssl.enabled.protocols = TLSv1.3", "must include TLSv1.2"),
+        ("ssl.truststore.location = /nowhere/trust.jks", "cannot read /nowhere/trust.jks"),
+        ("ssl.truststore.certificates = text", "error: ssl.truststore.certificates"),
+        ("ssl.keystore.key = hunter4", "goes with ssl.keystore.certificate.chain"),
+        ("ssl.keystore.key = hunter4\nssl.keystore.certificate.chain = text", "error: ssl.keystore.key"),
+    ] {
+        let problems = problems(lines);
+        assert!(
+            problems.contains("error") && problems.contains(cause) && !problems.contains("hunter4"),
+            "{problems}"
+        );
+    }
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     about: "Writes to Kafka topics. An event is delivered once the broker has acknowledged it. The old key \
             `requiredAcks` stands for `kafka.producer.acks`, whose default is `all`.",
     keys: join_keys![Brokers::KEYS, Settings::KEYS, KAFKA_CHANNEL_KEYS],
-    ignored: &[Ignored::batch_sizes(&["flumeBatchSize", "batchSize"])],
+    ignored: &[Ignored::batch_sizes(&["flumeBatchSize", "kafka.flumeBatchSize", "batchSize"])],
     build,
 };
 

@@ -18,7 +18,7 @@ mod record;
 use std::mem;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use flumen_host::{Instant, thread};
 use flumen_wal::{Error, Events, OffsetSet, Reader};
 
@@ -108,7 +108,7 @@ impl Kafka {
                     self.held.unsent.remove(events.offsets());
                     self.send(events, channel)?;
                 }
-                Ok(None) => anyhow::bail!("the log has no event {}", run.start),
+                Ok(None) => bail!("the log has no event {}", run.start),
                 Err(Error::Damaged(mut damage)) => {
                     damage.offsets.end = damage.offsets.end.min(run.end);
                     channel.write_off(&damage)?;
@@ -142,6 +142,11 @@ impl Kafka {
         channel.deliver(mem::take(&mut self.held.acknowledged))
     }
 
+    /// Passes an error on, after recording what need not be sent again.
+    fn give_up(&mut self, error: anyhow::Error, channel: &mut Channel<'_>) -> Result<()> {
+        self.collect(channel).and(self.record(channel)).and(Err(error))
+    }
+
     /// Waits a little for the records in flight, each of which would otherwise be sent twice.
     fn finish(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         let began = Instant::now();
@@ -165,7 +170,7 @@ impl Sink for Kafka {
     }
 
     fn write(&mut self, events: Events<'_>, channel: &mut Channel<'_>) -> Result<()> {
-        self.send(events, channel).or_else(|error| self.record(channel).and(Err(error)))
+        self.send(events, channel).or_else(|error| self.give_up(error, channel))
     }
 
     fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
@@ -182,7 +187,7 @@ impl Sink for Kafka {
         }
         let burial = refused.tend(pace, channel)?;
         blocked.probe(unsent);
-        self.send_unsent(channel)?;
+        self.send_unsent(channel).or_else(|error| self.give_up(error, channel))?;
         let poll = self.producer.next_poll().map(|pause| Instant::now() + pause);
         Ok([poll, self.held.blocked.next_probe(), burial].into_iter().flatten().min())
     }
