@@ -199,6 +199,7 @@ impl Runner<'_> {
         let gets_no_more = is_draining && (!had_room || self.consumer.waiting() == 0);
         let pace = match self.log.undelivered() {
             _ if gets_no_more || is_on_trial || verdict == Some(Verdict::StandBy) => Pace::Flush(u64::MAX),
+            span if span.start < self.log.hurried_to() => Pace::Flush(self.log.hurried_to()),
             // The older half only. If an event there is stuck, rolling new files frees nothing.
             span if self.log.fill() > FILLING => Pace::Flush(span.start.midpoint(span.end) + 1),
             _ => Pace::Idle,

@@ -21,6 +21,10 @@ pub(crate) struct Unclaimed {
     returned: OffsetSet,
     /// What is given back from before this offset has been skipped meanwhile.
     skipped_to: u64,
+    /// The same for these, which have been dismissed.
+    dismissed: OffsetSet,
+    /// Consumers should not hold the events before this offset back.
+    pub hurried_to: u64,
     /// How often the cursor has been moved.
     pub moves: u64,
     /// Held while damaged bytes are copied. Two consumers that meet them would use one name.
@@ -29,8 +33,14 @@ pub(crate) struct Unclaimed {
 
 impl Unclaimed {
     pub(crate) fn new(delivery: &Delivery) -> Self {
-        let (returned, copying) = Default::default();
-        Self { taken: delivery.clone(), returned, skipped_to: 0, moves: 0, copying }
+        let (returned, dismissed, copying) = Default::default();
+        Self { taken: delivery.clone(), returned, skipped_to: 0, dismissed, hurried_to: 0, moves: 0, copying }
+    }
+
+    pub(crate) fn dismiss(&mut self, offsets: &OffsetSet) {
+        self.take(offsets);
+        self.dismissed.merge(offsets);
+        self.moves += 1;
     }
 
     pub(crate) fn skip(&mut self, end: u64) {
@@ -42,15 +52,17 @@ impl Unclaimed {
     /// `delivered` are those from `start` on.
     pub(crate) fn rewind(&mut self, start: u64, delivered: &OffsetSet) {
         self.returned.merge(delivered);
+        self.dismissed.remove(start..);
         (self.skipped_to, self.moves) = (self.skipped_to.min(start), self.moves + 1);
     }
 
     fn give_back(&mut self, offsets: &OffsetSet) {
         self.returned.merge(offsets);
         self.returned.remove(..self.skipped_to);
+        self.returned.subtract(&self.dismissed);
     }
 
-    fn first_run(&self) -> Range<u64> {
+    pub(crate) fn first_run(&self) -> Range<u64> {
         let fresh = self.taken.first_hole();
         self.returned.runs().next().filter(|run| run.start < fresh.start).unwrap_or(fresh)
     }

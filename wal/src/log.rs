@@ -18,7 +18,9 @@ use crate::janitor::{Janitor, Signals};
 use crate::opening::Opening;
 use crate::segment::LogId;
 use crate::sync::Mutex;
-use crate::{Ack, Batch, Change, Consumer, Error, Options, Reader, Recovery, Result, State, Summary, lock};
+use crate::{
+    Ack, Batch, Change, Consumer, Error, OffsetSet, Options, Reader, Recovery, Result, State, Summary, lock,
+};
 
 /// A log that is open for writing. Share it between threads by reference; they share its syncs.
 ///
@@ -140,6 +142,40 @@ impl Log {
         lock(&self.unclaimed).skip(end);
         self.commit.wake_consumers();
         Ok(waiting)
+    }
+
+    /// Ends the wait for these events, durably and in one frame with `changes`. Returns how many were waiting.
+    pub fn dismiss(&self, mut offsets: OffsetSet, changes: &[Change]) -> Result<u64> {
+        let _janitor = lock(&self.janitor);
+        offsets
+            .subtract(&self.inspect(|state| state.delivered(0..offsets.last().map_or(0, |last| last + 1))));
+        self.append(&Batch::new(), &[changes, &[Change::Deliver(offsets.clone())]].concat())?;
+        if !offsets.is_empty() {
+            lock(&self.unclaimed).dismiss(&offsets);
+            self.commit.wake_consumers();
+        }
+        Ok(offsets.len())
+    }
+
+    /// Asks the consumers to deliver the events before `end` now, and not to hold them back.
+    pub fn hurry(&self, end: u64) {
+        lock(&self.unclaimed).hurried_to = end;
+        self.commit.wake_consumers();
+    }
+
+    /// The offset that was last given to [`Self::hurry`].
+    pub fn hurried_to(&self) -> u64 {
+        lock(&self.unclaimed).hurried_to
+    }
+
+    /// The oldest offset that is neither delivered nor held by a consumer.
+    pub fn oldest_unclaimed(&self) -> u64 {
+        lock(&self.unclaimed).first_run().start
+    }
+
+    /// The offset after the last event that was submitted.
+    pub fn submitted_end(&self) -> u64 {
+        self.commit.inspect(|_, end_offset| end_offset)
     }
 
     /// A copy of the state, with all changes that were submitted so far.

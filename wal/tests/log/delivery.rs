@@ -128,3 +128,22 @@ fn skipped_events_are_not_handed_out_even_if_they_are_given_back() {
     drop((consumer, log));
     assert_eq!(open(dir.path()).backlog(), 15);
 }
+
+#[test]
+fn dismissed_events_stay_away_even_if_they_were_claimed_until_a_rewind() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = open(dir.path());
+    fill(&log, 3);
+    let mut consumer = log.consumer();
+    assert_eq!(consumer.claim().unwrap().unwrap().offsets(), 0..10);
+    deliver(&log, 5..7);
+    assert_eq!(log.dismiss((5..25).into(), &[Change::put("with", &1)]).unwrap(), 18);
+    assert_eq!((log.oldest_unclaimed(), log.state().get("with").unwrap()), (25, Some(1)));
+    [0..5, 7..10].into_iter().for_each(|held| consumer.release(&held.into()));
+    assert_eq!(claim_all(&log), [0..5, 25..30].into_iter().flatten().collect::<Vec<_>>());
+
+    log.rewind(20, &[]).unwrap();
+    assert_eq!(consumer.claim().unwrap().unwrap().offsets(), 20..25);
+    consumer.release(&(20..25).into());
+    assert_eq!(claim_all(&log), (20..25).collect::<Vec<_>>());
+}
