@@ -129,7 +129,8 @@ fn main() {
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
         ("hdfs", &|| hdfs::measure(&usual)),
-        ("kafka", &|| kafka::measure(&usual)),
+        ("kafka", &|| kafka::producers(&usual)),
+        ("consumers", &kafka::consumers),
     ];
     parts.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part());
 }

@@ -23,7 +23,7 @@ pub use event::{Event, Headers};
 pub use interceptors::{INTERCEPTORS, Interceptor, Verdict};
 pub use outlet::{LetterBox, Outlet, Position, Refusal, Routing, SELECTORS, Selector, Stored};
 pub use socket::listener::{Closing, Listener};
-pub use sources::SOURCES;
+pub use sources::{SOURCES, kafka_channel_source};
 pub use stream::Lines;
 pub use tail::{Behind, FileLag, file_lags};
 

@@ -23,6 +23,9 @@ use crate::status::Roster;
 /// How often the logs are looked at.
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
+/// The same while a drain has sources whose turn has not come.
+const TURN_PERIOD: Duration = Duration::from_millis(10);
+
 /// When a log is to be left, what has just come in gets this long to be delivered. The rest waits in it.
 const LAST_DELIVERIES: Duration = Duration::from_secs(1);
 
@@ -40,6 +43,10 @@ pub(super) struct Flow {
     progress: Progress,
     channels: Vec<OpenChannel>,
     sources: Vec<RunningSource>,
+    /// In a drain, those that wait for all the others to end, and for a channel to be empty.
+    latecomers: Vec<(PlannedSource, Outlet)>,
+    /// The channels whose events come round again, and are counted only then.
+    relays: Vec<String>,
     /// By the sinks that have ended.
     delivered: Tally,
     /// Of the parts that have ended.
@@ -48,7 +55,7 @@ pub(super) struct Flow {
 
 impl Flow {
     pub(super) fn start(plan: Plan, mode: Mode, console: &Console) -> Result<Self> {
-        let (channels, sources, delivered, failures) = Default::default();
+        let (channels, sources, latecomers, relays, delivered, failures) = Default::default();
         let (began_ms, progress) = (flumen_host::now_ms(), Progress::new(mode.shows_progress));
         let mut flow = Self {
             console: console.clone(),
@@ -57,6 +64,8 @@ impl Flow {
             progress,
             channels,
             sources,
+            latecomers,
+            relays,
             delivered,
             failures,
         };
@@ -68,6 +77,7 @@ impl Flow {
     fn adopt(&mut self, mut plan: Plan) -> Result<bool> {
         plan.sources.retain(|planned| !(self.mode.drains && planned.source.is_endless()));
         let has_stopped = self.stop_all_but(&plan);
+        self.relays = plan.sources.iter().filter_map(|planned| planned.after.clone()).collect();
         let started = self.start_rest(plan);
         self.show();
         Ok(started? || has_stopped)
@@ -141,7 +151,10 @@ impl Flow {
         }
         let until = if self.mode.drains { Until::PresentEnd } else { Until::Stopped };
         for (planned, outlet) in plan.sources.into_iter().zip(outlets) {
-            self.sources.push(RunningSource::run(planned, outlet, until, bell)?);
+            match self.mode.drains && planned.after.is_some() {
+                true => self.latecomers.push((planned, outlet)),
+                false => self.sources.push(RunningSource::run(planned, outlet, until, bell)?),
+            }
         }
         let view = &mut self.console.board.view();
         (view.agent, view.failure) = (plan.agent, None);
@@ -212,14 +225,15 @@ impl Flow {
             .channels
             .iter_mut()
             .filter(|open| which(open))
-            .filter_map(|open| open.delivery.take())
+            .filter_map(|open| Some((open.delivery.take()?, self.relays.contains(open.name()))))
             .collect();
-        stopped.iter().for_each(|delivery| delivery.ending.stop.raise());
+        stopped.iter().for_each(|(delivery, _)| delivery.ending.stop.raise());
         let has_any = !stopped.is_empty();
-        for Delivery { sinks, recovery_meter, worker, .. } in stopped {
+        for (Delivery { sinks, recovery_meter, worker, .. }, is_relay) in stopped {
             self.failures.extend(worker.join().err());
             sinks
                 .iter()
+                .filter(|_| !is_relay)
                 .map(|sink| &sink.gauges)
                 .chain([&recovery_meter])
                 .for_each(|meter| self.delivered.add(meter));
@@ -303,8 +317,18 @@ impl Flow {
         {
             let mut sources = self.sources.iter().map(|running| running.worker.is_done());
             let is_over = if self.mode.drains { sources.all(identity) } else { sources.any(identity) };
-            if is_over {
+            if is_over && self.latecomers.is_empty() {
                 break;
+            }
+            if is_over && self.relays.iter().all(|name| self.channel(name).log().backlog() == 0) {
+                for (planned, outlet) in std::mem::take(&mut self.latecomers) {
+                    self.sources.push(RunningSource::run(
+                        planned,
+                        outlet,
+                        Until::PresentEnd,
+                        &self.console.bell,
+                    )?);
+                }
             }
             let is_dead_end =
                 |open: &&OpenChannel| self.mode.drains && open.delivery.is_none() && !open.log().has_room();
@@ -319,7 +343,7 @@ impl Flow {
                 reloaded?;
                 continue;
             }
-            self.watch(WATCH_PERIOD);
+            self.watch(if is_over { TURN_PERIOD } else { WATCH_PERIOD });
             if began.elapsed() > 2 * WATCH_PERIOD {
                 retry.succeeded("the agent");
             }

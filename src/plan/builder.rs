@@ -6,7 +6,7 @@ use flumen_component::{Claim, MAX_PROBLEMS, Names, Place, Problem, Registry, Sec
 use flumen_export::{Cap, PROCESSORS, SINKS};
 use flumen_ingest::{Routing, SOURCES};
 
-use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, groups, traps};
+use super::{Invalid, Keys, Plan, PlannedChannel, PlannedSink, PlannedSource, Setup, groups, kafka, traps};
 use crate::channel::CHANNELS;
 use crate::config::KINDS;
 
@@ -25,7 +25,6 @@ impl<'a> Builder<'a> {
     pub(super) fn build(mut self) -> Result<Plan, Invalid> {
         let [channel_names, source_names, sink_names, group_names] =
             ["channels", "sources", "sinks", "sinkgroups"].map(|kind| self.configured(kind));
-        self.check_agent_keys(!source_names.is_empty(), !sink_names.is_empty());
 
         let mut channels = Vec::new();
         for name in &channel_names {
@@ -36,6 +35,10 @@ impl<'a> Builder<'a> {
             }
         }
 
+        let reads_kafka =
+            !sink_names.is_empty() && channels.iter().any(|planned| planned.channel.kafka.is_some());
+        self.check_agent_keys(!source_names.is_empty() || reads_kafka, !sink_names.is_empty());
+
         let (mut sources, environment) = (Vec::new(), &self.setup.environment);
         for name in source_names {
             let wiring = |section: &mut Section<'_>| {
@@ -45,7 +48,7 @@ impl<'a> Builder<'a> {
             if let Some((source, keys, (routing, channels))) =
                 self.component("sources", &name, &SOURCES, wiring)
             {
-                sources.push(PlannedSource { name, keys, source, channels, routing });
+                sources.push(PlannedSource { name, keys, source, channels, routing, after: None });
             }
         }
         for name in &sink_names {
@@ -62,6 +65,7 @@ impl<'a> Builder<'a> {
                 planned.sinks.push(PlannedSink { name: name.clone(), keys, sink, channel, cap });
             }
         }
+        kafka::expand(&mut channels, &mut sources);
         for name in group_names {
             let mut section = self.section(format!("{}.sinkgroups.{name}.", self.setup.agent));
             let Some(kind) = PROCESSORS.find(&mut section, "processor.type", Some("default")) else {

@@ -2,6 +2,7 @@
 
 mod builder;
 mod groups;
+mod kafka;
 mod picture;
 mod process;
 mod setup;
@@ -57,6 +58,8 @@ pub(crate) struct PlannedSource {
     pub source: Box<dyn Source>,
     pub channels: Vec<String>,
     pub routing: Routing,
+    /// A channel whose events come round to this source. A drain empties that first.
+    pub after: Option<String>,
 }
 
 pub(crate) struct PlannedSink {

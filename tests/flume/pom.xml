@@ -22,6 +22,11 @@
       <artifactId>flume-taildir-source</artifactId>
       <version>${flume.version}</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.flume.flume-ng-channels</groupId>
+      <artifactId>flume-kafka-channel</artifactId>
+      <version>${flume.version}</version>
+    </dependency>
   </dependencies>
 
   <build>

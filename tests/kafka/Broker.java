@@ -62,6 +62,8 @@ public final class Broker {
     set("log.index.size.max.bytes", 1 << 20);
     set("group.initial.rebalance.delay.ms", 0);
     set("group.min.session.timeout.ms", 500);
+    set("group.consumer.min.heartbeat.interval.ms", 200);
+    set("group.consumer.heartbeat.interval.ms", 200);
     set("broker.heartbeat.interval.ms", 250);
     set("broker.session.timeout.ms", 3000);
     settings.putAll(Client.pairs(args));

@@ -3,6 +3,7 @@
 mod exec;
 mod generators;
 mod http;
+mod kafka;
 mod netcat;
 mod rpc;
 mod spooldir;
@@ -12,6 +13,7 @@ mod taildir;
 use flumen_component::Registry;
 
 use crate::Source;
+pub use kafka::kafka_channel_source;
 
 /// Every type of source.
 pub static SOURCES: Registry<Box<dyn Source>> = Registry::new(
@@ -27,6 +29,7 @@ pub static SOURCES: Registry<Box<dyn Source>> = Registry::new(
         http::KIND,
         rpc::AVRO,
         rpc::THRIFT,
+        kafka::KIND,
         generators::SEQUENCE,
         generators::STRESS,
     ],

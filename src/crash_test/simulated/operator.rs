@@ -39,6 +39,7 @@ impl Operator {
             keys: Vec::new(),
             source,
             channels,
+            after: None,
         });
         let channels = plan.channels.iter_mut().flat_map(|channel| {
             channel.sinks.iter_mut().map(|sink| &mut sink.keys).chain([&mut channel.keys])

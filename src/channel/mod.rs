@@ -1,10 +1,14 @@
-//! The channel types, which are all the log.
+//! The channel types, which are all made of the log.
+
+mod kafka;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use flumen_component::{Environment, Ignored, Kind, Registry, Section, Value, settings};
 use flumen_wal::Options;
+
+pub(crate) use kafka::Ends;
 
 /// A smaller log could not hold its own bookkeeping and a batch.
 const MIN_MAX_BYTES: u64 = 1 << 20;
@@ -28,7 +32,7 @@ settings! {
 
 /// Every type of channel.
 pub(crate) static CHANNELS: Registry<Channel> =
-    Registry::new(&[KIND], &["jdbc"], "every channel is the log, so set this key to file");
+    Registry::new(&[KIND, kafka::KIND], &["jdbc"], "every channel is the log, so set this key to file");
 
 const KIND: Kind<Channel> = Kind {
     names: &[
@@ -83,6 +87,8 @@ pub(crate) struct Channel {
     pub dead_letter_bytes: u64,
     /// Where Flume keeps, or kept, this channel's events.
     pub flume_dirs: Vec<PathBuf>,
+    /// Of a Kafka channel, until a plan has made parts of them.
+    pub kafka: Option<Ends>,
 }
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Channel> {
@@ -107,6 +113,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Channel
         .map(str::trim)
         .filter(|dir| !dir.is_empty());
     Some(Channel {
+        kafka: None,
         dead_letter_bytes: settings.dead_letter_bytes,
         flume_dirs: section.check("dataDirs", dirs.map(PathBuf::parse).collect())?,
         options: Options {
