@@ -80,7 +80,9 @@ impl Blocked {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.0.values().map(|topic| topic.waiting.len()).sum::<u64>() < MAX_EVENTS
+        // Topics that no header has named are held beyond the bound, and escapes for time can make many.
+        self.0.len() < 2 * MAX_TOPICS
+            && self.0.values().map(|topic| topic.waiting.len()).sum::<u64>() < MAX_EVENTS
     }
 
     pub(super) fn trouble(&self) -> Option<&str> {
