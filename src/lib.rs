@@ -81,7 +81,7 @@ fn run() -> Result<()> {
 
 /// The flow and the notes are its result. Warnings and errors go where an agent's do.
 fn check(options: &AgentOptions, process: &Process) -> Result<()> {
-    monitor::Address::of(process)?;
+    monitor::Address::of(process, true)?;
     let mut notes = String::new();
     let mut setup = Setup::load(options, process)?;
     setup.environment.is_check = true;

@@ -22,6 +22,7 @@ use anyhow::Result;
 pub use event::{Event, Headers};
 pub use interceptors::{INTERCEPTORS, Interceptor, Verdict};
 pub use outlet::{LetterBox, Outlet, Position, Refusal, Routing, SELECTORS, Selector, Stored};
+pub use socket::link::Link;
 pub use socket::listener::{Closing, Listener};
 pub use sources::{SOURCES, kafka_channel_source};
 pub use stream::Lines;

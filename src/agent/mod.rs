@@ -91,7 +91,7 @@ impl AddAssign for Tally {
 
 /// `flumen agent`.
 pub(crate) fn run(options: AgentOptions, process: Process, drains: bool) -> Result<()> {
-    let (address, console) = (monitor::Address::of(&process)?, Console::default());
+    let (address, console) = (monitor::Address::of(&process, false)?, Console::default());
     // Before the configuration, whose filters can take their time.
     let is_asked = Arc::<AtomicBool>::default();
     if !drains {

@@ -6,12 +6,14 @@ mod prometheus;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use flumen_component::{Counter, Stop};
-use flumen_ingest::Listener;
+use flumen_component::{Counter, Entry, Environment, Place, Printable, Section, Severity, Stop};
+use flumen_ingest::{Link, Listener};
+use flumen_wire::tls::{Acceptor, ServerKeys};
 use hyper::header::{self, HeaderValue};
 use hyper::http::uri::Authority;
 use hyper::server::conn::http1;
@@ -36,11 +38,12 @@ const TEXT: &str = "text/plain; charset=utf-8";
 pub(crate) struct Address {
     host: String,
     port: u16,
+    tls: Option<Acceptor>,
 }
 
 impl Address {
     /// Where the system properties ask for a monitor, if they do.
-    pub(crate) fn of(process: &Process) -> Result<Option<Self>, Invalid> {
+    pub(crate) fn of(process: &Process, is_check: bool) -> Result<Option<Self>, Invalid> {
         let Some(kind) = process.property::<String>("flume.monitoring.type")? else { return Ok(None) };
         if !kind.eq_ignore_ascii_case("http") && !kind.ends_with(".HTTPMetricsServer") {
             tracing::warn!(
@@ -51,12 +54,32 @@ impl Address {
         Ok(Some(Self {
             host: process.property("flume.monitoring.bind")?.unwrap_or("127.0.0.1".into()),
             port: process.property("flume.monitoring.port")?.unwrap_or(DEFAULT_PORT),
+            tls: acceptor(&Environment { is_check, ..process.environment(1)? })?,
         }))
     }
 }
 
+/// A source's TLS keys, given as system properties.
+fn acceptor(environment: &Environment) -> Result<Option<Acceptor>, Invalid> {
+    let place = Place { file: Path::new("").into(), line: 0 };
+    let entry = |value: &str| Entry { value: value.trim().to_owned(), place: place.clone() };
+    let set = environment.properties.iter().filter(|(_, value)| !value.trim().is_empty());
+    let (entries, mut problems) =
+        (set.map(|(name, value)| (name.clone(), entry(value))).collect(), Vec::new());
+    let section = &mut Section::new("flume.monitoring.".into(), &entries, place, &mut problems);
+    let tls = ServerKeys::read(section).and_then(|keys| keys.acceptor(section, environment));
+    for problem in problems {
+        let text = format!("-D{}: {}", problem.key, problem.message);
+        match problem.severity {
+            Severity::Error => return Err(Invalid(text)),
+            _ => tracing::warn!("{}", Printable(text)),
+        }
+    }
+    Ok(tls.expect("no error was reported"))
+}
+
 /// Serves `board` for as long as the process lives.
-pub(crate) fn start(Address { host, port }: Address, board: Arc<Board>) -> Result<()> {
+pub(crate) fn start(Address { host, port, tls }: Address, board: Arc<Board>) -> Result<()> {
     let listener = Listener::bind(&host, &[port]).context("monitoring")?;
     let is_local = listener.addresses[0].ip().is_loopback();
     let reach = if is_local {
@@ -64,24 +87,28 @@ pub(crate) fn start(Address { host, port }: Address, board: Arc<Board>) -> Resul
     } else {
         ""
     };
-    tracing::info!("monitoring on http://{}/{reach}", listener.addresses[0]);
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    tracing::info!("monitoring on {scheme}://{}/{reach}", listener.addresses[0]);
     std::thread::Builder::new().name("monitor".into()).spawn(move || {
         let open = Counter::default();
-        listener.serve(&Stop::default(), &open, |stream, _| {
-            let (board, is_admitted) = (Arc::clone(&board), open.get() < MAX_CONNECTIONS);
+        listener.serve(&Stop::default(), &open, |stream, mut closing| {
+            let (board, tls, is_admitted) = (Arc::clone(&board), tls.clone(), open.get() < MAX_CONNECTIONS);
             let service = hyper::service::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(respond(&request, &board, is_local)))
             });
             async move {
+                if !is_admitted {
+                    return Ok(());
+                }
+                let opened = tokio::time::timeout(HEAD_TIME, Link::open(stream, tls, &mut closing)).await;
+                let Ok(Some(link)) = opened else { return Ok(()) };
                 let connection = http1::Builder::new()
                     .timer(TokioTimer::new())
                     .header_read_timeout(HEAD_TIME)
                     .max_buf_size(64 << 10)
                     .half_close(true)
-                    .serve_connection(TokioIo::new(stream), service);
-                if is_admitted {
-                    let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
-                }
+                    .serve_connection(TokioIo::new(link), service);
+                let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
                 Ok(())
             }
         })
@@ -138,10 +165,7 @@ fn answer(path: &str, board: &Board) -> Result<(StatusCode, &'static str, String
             problems => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 TEXT,
-                problems
-                    .iter()
-                    .map(|problem| format!("{}\n", flumen_component::Printable(problem)))
-                    .collect(),
+                problems.iter().map(|problem| format!("{}\n", Printable(problem))).collect(),
             ),
         },
         _ => {

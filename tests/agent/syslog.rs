@@ -142,7 +142,7 @@ fn udp_takes_every_line_and_needs_its_address() {
         let site = Site::new(&[&format!("sources.r.type = {kind}\nsources.r.port = 0"), TO_NOWHERE]);
         site.run("check").assert_says(2, &["a.sources.r.bind: ", "0.0.0.0"]);
     }
-    listening("syslogtcp", "sources.r.ssl = true").run("check").assert_says(2, &["TLS is not available"]);
+    listening("syslogudp", "sources.r.ssl = true").run("check").assert_says(2, &["TLS is not available"]);
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use flumen_component::{Section, settings};
+use flumen_component::{Environment, Section, settings};
+use flumen_wire::tls::{Acceptor, ServerKeys};
 
 settings! {
     pub(crate) struct Host {
@@ -23,13 +24,14 @@ pub(crate) enum Transport {
 /// A host and its ports, and what they have become once they are bound.
 pub(crate) struct Address {
     transport: Transport,
+    has_tls: bool,
     pub host: String,
     pub ports: Vec<u16>,
     pub bound: Vec<SocketAddr>,
 }
 
 impl Host {
-    /// Claims `ports`, which are the value of `key`. A TCP source must see to the TLS keys itself.
+    /// Claims `ports`, which are the value of `key`. A TCP source must read the TLS keys too, as [`Address::secure`] does.
     pub(crate) fn with(
         &self,
         transport: Transport,
@@ -58,7 +60,7 @@ impl Host {
                 "127.0.0.1".to_owned()
             }
         };
-        let address = Address { transport, host, ports, bound: Vec::new() };
+        let address = Address { transport, has_tls: false, host, ports, bound: Vec::new() };
         for port in address.ports.iter().filter(|port| **port != 0) {
             section.claim(
                 key,
@@ -69,17 +71,32 @@ impl Host {
     }
 }
 
-pub(crate) fn refuse_tls(section: &mut Section<'_>) {
+fn refuse_tls(section: &mut Section<'_>) {
     for key in ["ssl", "enableSSL"] {
         if section.get(key).flatten() == Some(true) {
-            section.refuse::<()>(key, "TLS is not available, and a security key is never ignored");
+            section.refuse::<()>(key, "TLS is not available over UDP, and a security key is never ignored");
         }
     }
 }
 
 impl Address {
+    /// Reads [`ServerKeys`]. `None` once a problem has been reported, and `Some(None)` if TLS is off.
+    pub(crate) fn secure(
+        &mut self,
+        section: &mut Section<'_>,
+        environment: &Environment,
+    ) -> Option<Option<Acceptor>> {
+        let tls = ServerKeys::read(section)?.acceptor(section, environment)?;
+        self.has_tls = tls.is_some();
+        Some(tls)
+    }
+
     fn scheme(&self) -> &str {
-        if self.transport == Transport::Tcp { "tcp" } else { "udp" }
+        match self.transport {
+            Transport::Tcp if self.has_tls => "tls",
+            Transport::Tcp => "tcp",
+            Transport::Udp => "udp",
+        }
     }
 
     pub(crate) fn origin(&self) -> String {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use super::Shared;
 use super::held::Held;
+use super::link::Link;
 use super::listener::Closing;
 use super::messages::{Dropped, Messages, Next, Taker};
 use super::replies::Replies;
@@ -43,7 +43,7 @@ pub(crate) trait Protocol {
 }
 
 pub(crate) struct Connection<P> {
-    pub stream: TcpStream,
+    pub link: Link,
     pub shared: Rc<Shared>,
     pub protocol: P,
     pub max_bytes: MaxBytes,
@@ -66,26 +66,29 @@ impl<P: Protocol> Connection<P> {
             // While a flood lasts, the next read need not wait for the last one's sync.
             if !std::mem::take(&mut has_read) || replies.awaited.len() >= MAX_AWAITED || state == State::Ended
             {
-                replies.write_to(&self.stream).await?;
+                replies.write_to(&mut self.link).await?;
             }
             let reads = state != State::Ended && replies.has_room();
-            let interest = match (reads, replies.is_empty()) {
+            let interest = match (reads, replies.is_empty() && !self.link.has_unsent()) {
                 (true, true) => Interest::READABLE,
                 (true, false) => Interest::READABLE | Interest::WRITABLE,
                 (false, false) => Interest::WRITABLE,
-                (false, true) => return Ok(()),
+                (false, true) => {
+                    self.link.close_output();
+                    return Ok(());
+                }
             };
             let ready = tokio::select! {
                 biased;
                 () = closing.begun(), if state == State::Open => {
                     // A sender that gets no replies learns only in this way that it should hold its messages.
                     if !P::REPLIES {
-                        let _ = rustix::net::shutdown(&self.stream, rustix::net::Shutdown::Write);
+                        self.link.close_output();
                     }
                     state = State::Closing;
                     continue;
                 }
-                ready = self.stream.ready(interest) => ready.ok(),
+                ready = self.link.ready(interest) => ready.ok(),
                 () = async { sleep(LAST_WORD).await }, if state == State::Closing => None,
             };
             let Some(ready) = ready else { return self.end(&mut messages, &mut replies, false) };
@@ -93,7 +96,7 @@ impl<P: Protocol> Connection<P> {
                 continue;
             }
             while self.must_wait() {
-                replies.write_to(&self.stream).await?;
+                replies.write_to(&mut self.link).await?;
                 sleep(FULL_LOG_POLL).await;
             }
             if !self.read(&mut messages, &mut replies)? {
@@ -116,7 +119,7 @@ impl<P: Protocol> Connection<P> {
         let shared = Rc::clone(&self.shared);
         let buffer = &mut *shared.buffer.borrow_mut();
         buffer.resize(CHUNK_BYTES, 0);
-        match self.stream.try_read(buffer) {
+        match self.link.try_read(buffer) {
             Ok(0) => self.end(messages, replies, true).map(|()| false),
             Ok(read) => {
                 let decoded = self.decoder.as_mut().map(|decoder| decoder.decode(&buffer[..read]));

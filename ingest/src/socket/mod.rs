@@ -2,8 +2,9 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | [`address`] | The keys `bind` and `host` |
+//! | [`address`] | The keys `bind` and `host`, and those for TLS |
 //! | [`listener`], [`datagrams`] | The loops over TCP and UDP |
+//! | [`link`] | One connection, plain or under TLS |
 //! | [`connection`], [`messages`], [`replies`] | A stream of messages, and the answers to them |
 //! | [`held`] | Unfinished input, in bounded memory |
 
@@ -11,6 +12,7 @@ pub(crate) mod address;
 pub(crate) mod connection;
 pub(crate) mod datagrams;
 pub(crate) mod held;
+pub(crate) mod link;
 pub(crate) mod listener;
 pub(crate) mod messages;
 pub(crate) mod replies;

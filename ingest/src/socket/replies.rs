@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::io::ErrorKind;
 
 use flumen_wal::Ack;
-use tokio::net::TcpStream;
+
+use super::link::Link;
 
 /// A sender that reads no replies is not read from either, once this many runs of them are owed.
 const MAX_OWED_RUNS: usize = 64;
@@ -40,14 +41,14 @@ impl Replies {
     }
 
     /// Writes as many as the socket takes now.
-    pub(super) async fn write_to(&mut self, stream: &TcpStream) -> flumen_wal::Result<()> {
+    pub(super) async fn write_to(&mut self, link: &mut Link) -> flumen_wal::Result<()> {
         for ack in std::mem::take(&mut self.awaited) {
             ack.await?;
         }
         while let Some((reply, bytes)) = self.owed.front_mut() {
             let repeats = bytes.div_ceil(reply.len());
             let text = reply.repeat(repeats.min(REPLIES_PER_WRITE));
-            match stream.try_write(&text.as_bytes()[repeats * reply.len() - *bytes..]) {
+            match link.try_write(&text.as_bytes()[repeats * reply.len() - *bytes..]) {
                 Ok(written) => *bytes -= written,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 // The sender is gone. What it sent before is still there to be read.
@@ -55,6 +56,7 @@ impl Replies {
             }
             self.owed.pop_front_if(|(_, bytes)| *bytes == 0);
         }
+        link.flush();
         Ok(())
     }
 }

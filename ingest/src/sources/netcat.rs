@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use flumen_component::{Environment, Kind, Section, join_keys, settings};
+use flumen_wire::tls::ServerKeys;
 
 use crate::charset::{Charset, Decoder};
 use crate::lines::{self, Front, MaxBytes, MaxLine};
@@ -9,6 +10,7 @@ use crate::socket::Connections;
 use crate::socket::address::{Host, Transport};
 use crate::socket::connection::{Connection, Protocol};
 use crate::socket::datagrams::Datagrams;
+use crate::socket::link::Link;
 use crate::socket::messages::{Dropped, Ending, Next};
 use crate::socket::replies::Replies;
 use crate::{Outlet, Source};
@@ -38,7 +40,7 @@ settings! {
 pub(crate) const TCP: Kind<Box<dyn Source>> = Kind {
     names: &["netcat", "org.apache.flume.source.NetcatSource"],
     about: "Takes lines over TCP. A last line without a line feed counts when the sender closes.",
-    keys: join_keys![Host::KEYS, Tcp::KEYS],
+    keys: join_keys![Host::KEYS, Tcp::KEYS, ServerKeys::KEYS],
     ignored: &[],
     build: build_tcp,
 };
@@ -51,24 +53,23 @@ pub(crate) const UDP: Kind<Box<dyn Source>> = Kind {
     build: build_udp,
 };
 
-fn build_tcp(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Source>> {
+fn build_tcp(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Source>> {
     let (host, Tcp { port, max_line, acknowledges, charset }) =
         Host::read(section).zip(Tcp::read(section))?;
     if !section.is_set("max-line-length") {
         section.note("max-line-length", "is not set, which means 16 MiB here and 512 characters in Flume");
     }
-    crate::socket::address::refuse_tls(section);
-    let address = host.with(Transport::Tcp, "port", vec![port], section)?;
-    Some(Connections::source(address, move |stream, shared, closing| {
-        let protocol = Netcat { max_line, acknowledges };
-        Connection {
-            stream,
-            shared,
-            protocol,
-            max_bytes: MaxBytes(max_line.bytes()),
-            decoder: Decoder::new(charset),
+    let mut address = host.with(Transport::Tcp, "port", vec![port], section)?;
+    let tls = address.secure(section, environment)?;
+    Some(Connections::source(address, move |stream, shared, mut closing| {
+        let tls = tls.clone();
+        async move {
+            let Some(link) = Link::open(stream, tls, &mut closing).await else { return Ok(()) };
+            let (protocol, max_bytes) = (Netcat { max_line, acknowledges }, MaxBytes(max_line.bytes()));
+            Connection { link, shared, protocol, max_bytes, decoder: Decoder::new(charset) }
+                .serve(closing)
+                .await
         }
-        .serve(closing)
     }))
 }
 

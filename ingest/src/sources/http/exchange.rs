@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use flumen_wire::tls::Acceptor;
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
@@ -19,6 +20,7 @@ use tokio::time::timeout;
 use super::handler::{Handler, Head};
 use crate::socket::Shared;
 use crate::socket::held::Held;
+use crate::socket::link::Link;
 use crate::socket::listener::Closing;
 
 /// A sender has this long for a request's head, and between two pieces of its body.
@@ -45,15 +47,16 @@ fn unavailable(cause: impl ToString) -> Refusal {
 
 pub(super) async fn serve(
     stream: TcpStream,
+    tls: Option<Acceptor>,
     shared: Rc<Shared>,
     mut closing: Closing,
     rules: Arc<Rules>,
 ) -> Result<()> {
+    let Some(mut link) = Link::open(stream, tls, &mut closing).await else { return Ok(()) };
     // One that says nothing gets no buffers.
-    let mut first = [0];
     tokio::select! {
         biased;
-        _ = stream.peek(&mut first) => {}
+        has_spoken = link.has_spoken() => if !has_spoken { return Ok(()) },
         () = closing.begun() => return Ok(()),
         () = tokio::time::sleep(IDLE_TIME) => return Ok(()),
     }
@@ -66,7 +69,7 @@ pub(super) async fn serve(
             .header_read_timeout(IDLE_TIME)
             .max_buf_size(BUFFER_BYTES)
             .half_close(true)
-            .serve_connection(TokioIo::new(stream), service),
+            .serve_connection(TokioIo::new(link), service),
     );
     tokio::select! {
         _ = &mut connection => return Ok(()),

@@ -8,6 +8,7 @@ mod unicode;
 use std::sync::Arc;
 
 use flumen_component::{Environment, Ignored, Kind, Section, join_keys, settings};
+use flumen_wire::tls::ServerKeys;
 
 use crate::Source;
 use crate::lines::MaxBytes;
@@ -34,7 +35,7 @@ settings! {
 pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
     names: &["http", "org.apache.flume.source.http.HTTPSource"],
     about: "Takes events from POST and GET requests to any path, each whole or not at all. 200 means that they are synced.",
-    keys: join_keys![Host::KEYS, Settings::KEYS],
+    keys: join_keys![Host::KEYS, Settings::KEYS, ServerKeys::KEYS],
     ignored: &[Ignored {
         keys: &["QueuedThreadPool.*", "HttpConfiguration.*", "ServerConnector.*"],
         reason: "they tune Jetty",
@@ -42,10 +43,15 @@ pub(crate) const KIND: Kind<Box<dyn Source>> = Kind {
     build,
 };
 
-fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Source>> {
+fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Source>> {
     let (host, settings) = Host::read(section).zip(Settings::read(section))?;
-    crate::socket::address::refuse_tls(section);
-    let address = host.with(Transport::Tcp, "port", vec![settings.port], section)?;
+    let mut address = host.with(Transport::Tcp, "port", vec![settings.port], section)?;
+    let tls = address.secure(section, environment)?;
+    section.ignore("SslContextFactory.*");
+    for key in section.keys_under("SslContextFactory.") {
+        let advice = "there is no Jetty, and a security key is never ignored; use client-auth, truststore and the other keys of docs/tls.md";
+        section.refuse::<()>(&key, advice);
+    }
     let names = settings.mandatory.iter().flat_map(|names| names.split(',')).map(str::trim);
     let rules = Arc::new(Rules {
         handler: settings.handler,
@@ -53,6 +59,6 @@ fn build(section: &mut Section<'_>, _: &Environment) -> Option<Box<dyn Source>> 
         mandatory_parameters: names.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
     });
     Some(Connections::source(address, move |stream, shared, closing| {
-        exchange::serve(stream, shared, closing, Arc::clone(&rules))
+        exchange::serve(stream, tls.clone(), shared, closing, Arc::clone(&rules))
     }))
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use flumen_component::{Environment, Ignored, Kind, Names, Section, Value, Zone, join_keys, settings};
+use flumen_wire::tls::ServerKeys;
 use jiff::tz::TimeZone;
 
 use crate::gather::Gatherer;
@@ -20,6 +21,7 @@ use crate::socket::Connections;
 use crate::socket::address::{Address, Host, Transport};
 use crate::socket::connection::{Connection, Protocol};
 use crate::socket::datagrams::Datagrams;
+use crate::socket::link::Link;
 use crate::socket::messages::Next;
 use crate::socket::replies::Replies;
 use crate::{Outlet, Source};
@@ -72,7 +74,8 @@ pub(crate) const TCP: Kind<Box<dyn Source>> = Kind {
         Limit::KEYS,
         Parsing::KEYS,
         SenderHeaders::KEYS,
-        FormatKeys::KEYS
+        FormatKeys::KEYS,
+        ServerKeys::KEYS
     ],
     ignored: &[],
     build: |section, environment| {
@@ -90,7 +93,8 @@ pub(crate) const MULTIPORT: Kind<Box<dyn Source>> = Kind {
         Limit::KEYS,
         Parsing::KEYS,
         SenderHeaders::KEYS,
-        FormatKeys::KEYS
+        FormatKeys::KEYS,
+        ServerKeys::KEYS
     ],
     ignored: &[
         Ignored::batch_sizes(&["batchSize", "readBufferBytes", "readBufferSize"]),
@@ -150,7 +154,6 @@ fn over_tcp(
     dialect: Dialect,
     environment: &Environment,
 ) -> Option<Box<dyn Source>> {
-    crate::socket::address::refuse_tls(section);
     let (Limit { max_bytes }, maker) = Limit::read(section).zip(maker(section, dialect, environment))?;
     match section.is_set("eventSize") {
         true => {
@@ -159,9 +162,11 @@ fn over_tcp(
         false => section.note("eventSize", "is not set, which means 16 MiB here and 2,500 bytes in Flume"),
     }
     let sender_headers = Arc::new(SenderHeaders::read(section)?);
-    Some(Connections::source(address?, move |stream, shared, closing| {
-        let (sender_headers, port_header, maker) =
-            (Arc::clone(&sender_headers), port_header.clone(), maker.clone());
+    let mut address = address?;
+    let tls = address.secure(section, environment)?;
+    Some(Connections::source(address, move |stream, shared, mut closing| {
+        let (sender_headers, port_header, maker, tls) =
+            (Arc::clone(&sender_headers), port_header.clone(), maker.clone(), tls.clone());
         async move {
             // A sender that has reset its connection has no address, and may have left messages.
             let mut sender = match stream.peer_addr().map(|address| address.ip()) {
@@ -175,8 +180,9 @@ fn over_tcp(
                 sender.retain(|(name, _)| *name != header);
                 sender.push((header, local.port().to_string()));
             }
+            let Some(link) = Link::open(stream, tls, &mut closing).await else { return Ok(()) };
             let protocol = Syslog { max_bytes, maker, sender };
-            Connection { stream, shared, protocol, max_bytes, decoder: None }.serve(closing).await
+            Connection { link, shared, protocol, max_bytes, decoder: None }.serve(closing).await
         }
     }))
 }
