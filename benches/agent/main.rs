@@ -1,7 +1,7 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
 //! Name parts to run only those: `tail`, `shapes`, `sustained`, `sources`, `syslog`, `udp`, `requests`,
-//! `hops`, `link`, `outage`, `crowd`, `footprint`, `rereading`, `hdfs`, `kafka`.
+//! `hops`, `link`, `outage`, `crowd`, `posting`, `footprint`, `rereading`, `hdfs`, `kafka`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,6 +11,7 @@ mod input;
 mod job;
 mod kafka;
 mod peers;
+mod posting;
 mod process;
 mod rereading;
 mod sockets;
@@ -126,6 +127,7 @@ fn main() {
         ("link", &tiers::long_link),
         ("outage", &tiers::outage),
         ("crowd", &tiers::crowd),
+        ("posting", &posting::measure),
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
         ("hdfs", &|| hdfs::measure(&usual)),

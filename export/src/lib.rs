@@ -45,11 +45,12 @@ pub static SINKS: Registry<Box<dyn Sink>> = Registry::new(
         sinks::file_roll::KIND,
         sinks::rpc::AVRO,
         sinks::rpc::THRIFT,
+        sinks::http::KIND,
         sinks::kafka::KIND,
         sinks::logger::KIND,
         sinks::null::KIND,
     ],
-    &["http", "hive", "hbase", "hbase2", "asynchbase", "irc", "morphline_solr", "elasticsearch"],
+    &["hive", "hbase", "hbase2", "asynchbase", "irc", "morphline_solr", "elasticsearch"],
     "implement the Rust trait Sink, as in docs/extending.md",
 );
 

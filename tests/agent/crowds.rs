@@ -7,19 +7,21 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::http::{HTTP, post};
 use crate::netcat::exchange;
+use crate::support::tls::SERVES_TLS;
 use crate::support::{Agent, Site, TO_NOWHERE};
 
 const TARGET_MIB: u64 = 64;
 
 /// 2,000 connections that have each sent `start`, and are left open.
 fn crowd(port: u16, start: &str) -> Vec<TcpStream> {
+    crowd_of(|| TcpStream::connect(("127.0.0.1", port)).unwrap(), start)
+}
+
+fn crowd_of<S: Write>(connect: impl Fn() -> S, start: &str) -> Vec<S> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
-    let connect = |_| {
-        TcpStream::connect(("127.0.0.1", port))
-            .and_then(|mut stream| stream.write_all(start.as_bytes()).map(|()| stream))
-    };
-    (0..2000).map(connect).collect::<Result<_, _>>().unwrap()
+    let begin = |mut stream: S| stream.write_all(start.as_bytes()).map(|()| stream);
+    (0..2000).map(|_| begin(connect())).collect::<Result<_, _>>().unwrap()
 }
 
 fn assert_within_target(agent: &Agent) {
@@ -68,4 +70,20 @@ fn requests_are_answered_beside_thousands_of_unfinished_ones_and_deep_json() {
     assert_eq!(post(port, format!(r#"[{{"headers":{{{headers}"a":1}}}}]"#)), 400);
     assert_eq!(site.events(), ["{}"]);
     assert_within_target(&agent);
+}
+
+#[test]
+fn thousands_of_unfinished_messages_under_tls_fit() {
+    let head = "POST / HTTP/1.1\r\nContent-Length: 50004\r\n\r\n";
+    for (kind, head, end) in [("syslogtcp", "", "end\n"), ("http", head, "[{}]")] {
+        let site =
+            Site::new(&[&format!("sources.r.type = {kind}\nsources.r.port = 0"), TO_NOWHERE, SERVES_TLS])
+                .with_certificates();
+        let agent = site.start();
+        let mut slow = crowd_of(site.tls_clients(agent.port()), &format!("{head}{}", " ".repeat(50_000)));
+        slow.iter_mut().rev().take(20).for_each(|stream| stream.write_all(end.as_bytes()).unwrap());
+        site.wait_for_events(20);
+        println!("{kind}: {} MiB", agent.peak_data_mib());
+        assert_within_target(&agent);
+    }
 }

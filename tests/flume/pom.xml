@@ -27,6 +27,11 @@
       <artifactId>flume-kafka-channel</artifactId>
       <version>${flume.version}</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.flume.flume-ng-sinks</groupId>
+      <artifactId>flume-http-sink</artifactId>
+      <version>${flume.version}</version>
+    </dependency>
   </dependencies>
 
   <build>

@@ -8,6 +8,7 @@ pub mod lines;
 pub mod link;
 pub mod relay;
 pub mod stored;
+pub mod tls;
 pub mod volume;
 
 use std::fs::{self, File};
