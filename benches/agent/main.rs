@@ -39,7 +39,9 @@ fn compare(title: &str, input: &Input, contenders: &[Contender<'_>]) {
     for (index, (name, _)) in contenders.iter().enumerate() {
         let peak = Some(column(index, &|cost| cost.peak_mib)).filter(|peak| *peak > 0.0);
         let peak = peak.map(|peak| format!("{peak:.0}")).unwrap_or_default();
-        println!("| {name} | {:.0} | {:.0}% | {peak} |", rate(index) / 1e3, 100.0 * rate(index) / rate(0));
+        let (thousands, percent) = (rate(index) / 1e3, 100.0 * rate(index) / rate(0));
+        let decimals: usize = if thousands < 10.0 { 2 } else { 0 };
+        println!("| {name} | {thousands:.decimals$} | {percent:.0}% | {peak} |");
     }
     println!();
 }
