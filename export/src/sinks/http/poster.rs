@@ -123,7 +123,9 @@ impl Session {
 impl Drop for Session {
     /// Does not wait for a name server.
     fn drop(&mut self) {
-        self.runtime.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
