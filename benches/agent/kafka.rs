@@ -25,7 +25,7 @@ const SETTINGS: [(&str, &str); 2] = [
 ];
 
 /// Both consumers get this, which is our default. The tool always turns `check.crcs` off, so we do too.
-const FETCH_BYTES: &str = "fetch.max.bytes=4194304";
+const FETCH_BYTES: &str = "fetch.max.bytes=1048576";
 
 /// The topic holds the input so many times, so that the tool's JVM is warm for most of it.
 const COPIES: u64 = 3;

@@ -84,6 +84,11 @@ impl Retry {
         self.0.as_ref().map(|outage| outage.cause.as_str())
     }
 
+    /// The same, once the outage has been reported.
+    pub fn reported_cause(&self) -> Option<&str> {
+        self.cause().filter(|_| self.0.as_ref().is_some_and(|outage| outage.reported_at.is_some()))
+    }
+
     /// When the next attempt may be made, if that is not yet.
     pub fn resting_until(&self) -> Option<Instant> {
         self.0.as_ref().map(|outage| outage.next_attempt).filter(|next| *next > Instant::now())

@@ -21,7 +21,7 @@ use anyhow::Result;
 
 pub use event::{Event, Headers};
 pub use interceptors::{INTERCEPTORS, Interceptor, Verdict};
-pub use outlet::{LetterBox, Outlet, Position, Refusal, Routing, SELECTORS, Selector, Stored};
+pub use outlet::{LetterBox, Outlet, Position, Refusal, Routing, SELECTORS, Selector, Stored, source_stall};
 pub use socket::link::Link;
 pub use socket::listener::{Closing, Listener};
 pub use sources::{SOURCES, kafka_channel_source};

@@ -173,6 +173,7 @@ impl Flow {
             .routed(routing, |keeper| {
                 self.channel(&planned.channels[keeper]).letter_box(planned.name.clone())
             });
+        outlet.note_stall(None)?;
         planned.source.start(&mut outlet).with_context(|| format!("source {}", planned.name))?;
         Ok(outlet)
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use flumen_export::{DeadLetters, Health, Role};
 use flumen_host::disk::Disk;
-use flumen_ingest::{Behind, FileLag, file_lags};
+use flumen_ingest::{Behind, FileLag, file_lags, source_stall};
 use flumen_wal::{Reader, Summary};
 
 use super::{Channel, Failure, File, Roster, Sink, Source, Status};
@@ -84,6 +84,9 @@ impl Status {
                     file.path.display()
                 ));
             }
+            let stall = source_stall(source, &subject.summary.state)?.filter(|_| should_read);
+            let stall = stall.map(|cause| format!("source {source} is stalled: {cause}"));
+            self.problems.extend(stall.filter(|stall| !self.problems.contains(stall)));
             self.add_source(source, origin, name, files);
         }
         self.add_sinks(roster.sinks, &subject.summary, &channel)?;

@@ -3,9 +3,10 @@
 //! All but PLAIN need a build with `--features kafka-gssapi`. The library's tests cover a build without.
 
 use crate::kafka_sink::{site, text};
-use crate::support::Site;
-use crate::support::kafka::{Broker, Listener, PASSWORD, USER};
+use crate::kafka_source::source;
+use crate::support::kafka::{Broker, Listener, PASSWORD, Record, USER};
 use crate::support::lines::{assert_exact, lines};
+use crate::support::{Site, TO_FILE_ROLL};
 
 fn login(protocol: &str, mechanism: &str, password: &str) -> Vec<String> {
     let module = if mechanism == "PLAIN" { "plain.PlainLoginModule" } else { "scram.ScramLoginModule" };
@@ -29,16 +30,30 @@ fn secured(address: &str, topic: &str, settings: &[String]) -> Site {
     site
 }
 
-/// The sink writes with these settings, and Java's consumer reads with the very same.
-fn assert_java_reads(listener: Listener, topic: &str, settings: &[String]) {
+/// A site whose source reads `topic` with these settings.
+fn reading(address: &str, topic: &str, settings: &[String]) -> Site {
+    let keys = String::from_iter(settings.iter().map(|line| format!("sources.r.kafka.consumer.{line}\n")));
+    let servers = format!("sources.r.kafka.bootstrap.servers = {address}");
+    Site::new(&[&source(Broker::shared(), topic), &servers, &keys, TO_FILE_ROLL])
+}
+
+/// The sink writes with these settings, and Java's consumer reads with the very same. Then Java's producer
+/// writes, and the source reads.
+fn assert_works_with_java(listener: Listener, topic: &str, settings: &[String]) {
     let broker = Broker::shared();
     let address = broker.address_of(listener);
     broker.ask(&format!("create {topic} 1"));
     let said = secured(&address, topic, settings).drain().stderr;
     assert!(!said.contains(PASSWORD) && !said.contains("warning"), "{said}");
     let servers = format!("bootstrap.servers={address}");
-    let settings: Vec<_> = settings.iter().chain([&servers]).map(String::as_str).collect();
-    assert_exact(&text(&broker.consume(topic, &settings)), &lines(topic, 0..100));
+    let javas: Vec<_> = settings.iter().chain([&servers]).map(String::as_str).collect();
+    assert_exact(&text(&broker.consume(topic, &javas)), &lines(topic, 0..100));
+
+    broker.produce(topic, lines(topic, 100..200).lines().map(Record::of), &javas);
+    let site = reading(&address, topic, settings);
+    let said = site.drain().stderr;
+    assert!(!said.contains(PASSWORD) && !said.contains("warning"), "{said}");
+    assert_exact(&site.output(), &lines(topic, 0..200));
 }
 
 fn assert_stalls(address: &str, settings: &[String], cause: &str) {
@@ -53,9 +68,19 @@ fn assert_stalls(address: &str, settings: &[String], cause: &str) {
 #[test]
 #[ignore = "needs java and mvn"]
 fn plain_logs_in_and_a_wrong_password_is_not_shown() {
-    assert_java_reads(Listener::SaslPlaintext, "secure-plain", &login("SASL_PLAINTEXT", "PLAIN", PASSWORD));
+    assert_works_with_java(
+        Listener::SaslPlaintext,
+        "secure-plain",
+        &login("SASL_PLAINTEXT", "PLAIN", PASSWORD),
+    );
     let address = Broker::shared().address_of(Listener::SaslPlaintext);
-    assert_stalls(&address, &login("SASL_PLAINTEXT", "PLAIN", "hunter2"), "Invalid username or password");
+    let (wrong, cause) = (login("SASL_PLAINTEXT", "PLAIN", "hunter2"), "Invalid username or password");
+    let site = reading(&address, "never", &wrong);
+    let agent = site.start();
+    assert_stalls(&address, &wrong, cause);
+    agent.wait_for_log("source r is stalled");
+    let said = site.print("status") + &agent.stop();
+    assert!(said.contains(cause) && !said.contains("hunter2"), "{said}");
 }
 
 #[cfg_attr(
@@ -82,7 +107,7 @@ mod tls {
     }
 
     #[cfg_attr(feature = "kafka-tls", test, ignore = "needs java and mvn")]
-    fn java_reads_what_is_written_with_each_kind_of_store_and_with_scram() {
+    fn java_and_we_read_each_other_with_each_kind_of_store_and_with_scram() {
         let authority =
             std::fs::read_to_string(Broker::shared().path("ca.pem")).unwrap().replace(['\r', '\n'], " ");
         let inline =
@@ -96,7 +121,7 @@ mod tls {
             (Listener::SaslSsl, [scram(512), store("trust", "trust.jks"), vec![]]),
         ];
         for (index, (listener, settings)) in cases.into_iter().enumerate() {
-            assert_java_reads(listener, &format!("secure-{index}"), &settings.concat());
+            assert_works_with_java(listener, &format!("secure-{index}"), &settings.concat());
         }
     }
 

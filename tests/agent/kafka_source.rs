@@ -1,13 +1,15 @@
 //! The Kafka source, against Kafka's own broker and producer.
 
+use std::fs::{self, File};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::hdfs::fetch;
 use crate::support::hadoop::Cluster;
-use crate::support::kafka::{Broker, Listener, PASSWORD, Record, USER};
+use crate::support::kafka::{Broker, Record};
 use crate::support::lines::{assert_exact, assert_once, kill_often, lines};
 use crate::support::{
     Finished, SECOND_CHANNEL, STALLED, Site, TO_FILE_ROLL, TO_FILES, output_in, wait_until,
@@ -64,6 +66,11 @@ fn site_of(topic: &str, partitions: i32, keys: &[&str]) -> (&'static Broker, Sit
     let broker = Broker::shared();
     broker.ask(&format!("create {topic} {partitions}"));
     (broker, Site::new(&[&[&source(broker, topic), TO_FILE_ROLL], keys].concat()))
+}
+
+/// The broker's file of a topic's partition 0.
+fn first_segment(topic: &str) -> String {
+    format!("logs/{topic}-0/{:020}.log", 0)
 }
 
 /// The body and the headers of each event in the log.
@@ -157,56 +164,54 @@ fn a_value_that_is_no_flume_event_is_kept_whole() {
 
 #[test]
 #[ignore = "needs Java and Maven"]
-fn it_reads_every_codec_and_logs_in_as_the_build_allows() {
-    let (broker, mut input) = (Broker::shared(), String::new());
-    broker.ask("create in-secure 1");
-    for codec in ["gzip", "snappy", "lz4", "zstd"] {
+fn every_codec_is_read_and_a_damaged_batch_is_never_passed_over() {
+    let (broker, site) = site_of("in-codecs", 1, &[]);
+    let mut input = String::new();
+    for codec in ["gzip", "snappy", "none", "lz4", "zstd"] {
         let text = lines(codec, 0..500);
-        broker.produce("in-secure", text.lines().map(Record::of), &[&format!("compression.type={codec}")]);
+        broker.produce("in-codecs", text.lines().map(Record::of), &[&format!("compression.type={codec}")]);
         input += &text;
     }
-    let login = |protocol: &str, mechanism: &str, module: &str| {
-        format!(
-            "security.protocol = {protocol}\nsasl.mechanism = {mechanism}\nsasl.jaas.config = \
-             org.apache.kafka.common.security.{module} required username=\"{USER}\" password=\"{PASSWORD}\";"
-        )
-    };
-    let store = |kind: &str, file| {
-        format!("ssl.{kind}.location = {}\nssl.{kind}.password = {PASSWORD}\n", broker.path(file).display())
-    };
-    let (trust, own) = (store("truststore", "trust.jks"), store("keystore", "client.jks"));
-    for (listener, settings, needs_openssl) in [
-        (Listener::SaslPlaintext, login("SASL_PLAINTEXT", "PLAIN", "plain.PlainLoginModule"), false),
-        (Listener::MutualSsl, format!("{trust}{own}security.protocol = SSL"), true),
-        (
-            Listener::SaslSsl,
-            trust.clone() + &login("SASL_SSL", "SCRAM-SHA-512", "scram.ScramLoginModule"),
-            true,
-        ),
-    ] {
-        let address = broker.address_of(listener);
-        let keys: String =
-            settings.lines().map(|line| format!("sources.r.kafka.consumer.{line}\n")).collect();
-        let place = format!(
-            "sources.r.kafka.bootstrap.servers = {address}\nsources.r.kafka.consumer.group.id = {address}"
-        );
-        let site = Site::new(&[&source(broker, "in-secure"), &place, &keys, TO_FILE_ROLL]);
-        if needs_openssl && !cfg!(feature = "kafka-tls") {
-            site.run("check").assert_says(2, &["--features kafka-tls"]);
-            continue;
-        }
-        site.drain();
-        assert_exact(&site.output(), &input);
-    }
-
-    let wrong = login("SASL_PLAINTEXT", "PLAIN", "plain.PlainLoginModule").replace(PASSWORD, "guessed");
-    let keys: String = wrong.lines().map(|line| format!("sources.r.kafka.consumer.{line}\n")).collect();
-    let place = format!("sources.r.kafka.bootstrap.servers = {}", broker.address_of(Listener::SaslPlaintext));
-    let site = Site::new(&[&source(broker, "in-secure"), &place, &keys, TO_FILE_ROLL]);
+    let path = broker.path(&first_segment("in-codecs"));
+    let place = fs::read(&path).unwrap().windows(16).position(|bytes| bytes == b"00none 000000250").unwrap();
+    let overwrite = |byte| File::options().write(true).open(&path)?.write_all_at(&[byte], place as u64);
+    overwrite(b'?').unwrap();
     let agent = site.start();
-    agent.wait_for_log("source r is stalled");
-    let log = agent.stop();
-    assert!(log.contains("Invalid username or password") && !log.contains("guessed"), "{log}");
+    wait_until("the status tells", || site.run("status").stdout.contains("source r is stalled: "));
+    assert!(agent.log().contains("CRC32C") && !site.output().contains("lz4"));
+    overwrite(b'0').unwrap();
+    site.wait_for_output(input.len());
+    agent.stop();
+    assert_eq!(site.output(), input);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn compaction_leaves_gaps_that_are_no_loss() {
+    let broker = Broker::shared();
+    broker.ask("create in-compact 1 cleanup.policy=compact segment.ms=1 min.cleanable.dirty.ratio=0");
+    let site = Site::new(&[&source(broker, "in-compact"), TO_FILE_ROLL]);
+    let keyed = |key: u64| Record { key: Some(vec![b'a' + key as u8]), ..Record::of(key.to_string()) };
+    broker.produce("in-compact", [0, 1, 1, 1, 2, 2].map(keyed), &[]);
+    broker.produce("in-compact", [keyed(3)], &[]);
+    wait_until("it is compacted", || broker.consume("in-compact", &[]).len() == 4);
+    assert!(!site.drain().stderr.contains("removed"));
+    assert_eq!(site.output(), "0\n1\n2\n3\n");
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_kafka_sink_does_not_send_events_back_to_their_topic() {
+    let (broker, site) = site_of("in-loop", 1, &[]);
+    broker.ask("create in-loop-copy 1");
+    let sink = format!(
+        "sinks.k.type = kafka\nsinks.k.brokerList = {}\nsinks.k.topic = in-loop-copy",
+        broker.address()
+    );
+    site.configure(&[&source(broker, "in-loop"), &sink]);
+    feed(broker, "in-loop", 0..1, 0..10);
+    site.drain();
+    assert_eq!(["in-loop", "in-loop-copy"].map(|topic| broker.ask(&format!("ends {topic}"))), ["10", "10"]);
 }
 
 #[test]
@@ -375,8 +380,8 @@ fn a_pattern_finds_new_topics_and_partitions_and_misses_none_of_their_records() 
 #[test]
 #[ignore = "needs Java and Maven"]
 fn a_full_channel_keeps_its_place_in_the_group() {
-    let impatient = "sources.r.kafka.consumer.session.timeout.ms = 3000
-                     sources.r.kafka.consumer.max.poll.interval.ms = 3000";
+    let impatient = "sources.r.kafka.consumer.session.timeout.ms = 5000
+                     sources.r.kafka.consumer.max.poll.interval.ms = 5000";
     let (broker, site) = site_of("in-full", 2, &[STALLED, impatient]);
     // Random, so that the log cannot compress it.
     let mut rng = fastrand::Rng::with_seed(1);
@@ -385,9 +390,9 @@ fn a_full_channel_keeps_its_place_in_the_group() {
     broker.produce("in-full", input.lines().map(Record::of), &[]);
     let agent = site.start();
     agent.wait_for_log("intake waits");
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    std::thread::sleep(std::time::Duration::from_secs(6));
     assert!(broker.numbers("offsets in-full in-full").iter().sum::<i64>() < 4000);
-    std::fs::create_dir(site.path("later")).unwrap();
+    fs::create_dir(site.path("later")).unwrap();
     wait_for_commits(broker, "in-full");
     wait_until("all is delivered", || site.backlog() == Some(0));
     assert!(!agent.stop().contains("maximum poll interval"));
@@ -421,8 +426,11 @@ fn a_broker_that_is_frozen_or_killed_loses_and_repeats_nothing() {
     site.wait_for_output(1);
     broker.signal(Signal::STOP);
     agent.wait_for_log("source r is stalled");
+    let has_problems = || site.status()["problems"] != json!([]);
+    wait_until("the status tells", has_problems);
     broker.signal(Signal::CONT);
     agent.wait_for_log("source r has recovered");
+    wait_until("the status is clear", || !has_problems());
 
     input += &feed(&broker, "logs", 0..3, 20_000..40_000);
     broker.restart();
@@ -441,10 +449,21 @@ fn a_broker_that_is_frozen_or_killed_loses_and_repeats_nothing() {
     agent.stop();
     assert_exact(&site.output(), &input);
 
+    // A power cut takes the broker's last records, and new ones get their offsets.
+    let segment = File::options().write(true).open(broker.path(&first_segment("logs"))).unwrap();
+    let length = segment.metadata().unwrap().len();
+    input += &feed(&broker, "logs", 0..1, 50_000..50_100);
+    site.drain();
+    broker.signal(Signal::KILL);
+    segment.set_len(length).unwrap();
+    broker.restart();
+    input += &feed(&broker, "logs", 0..1, 60_000..60_010);
+    site.drain().assert_says(0, &["logs-0 has lost records from its end"]);
+
     // Another cluster has other records at the same offsets.
     let other = Broker::shared();
     other.ask("create logs 1");
-    input += &feed(other, "logs", 0..1, 42_000..42_010);
+    input += &feed(other, "logs", 0..1, 70_000..70_010);
     site.configure(&[&source(other, "logs"), TO_FILE_ROLL]);
     site.drain();
     assert_exact(&site.output(), &input);

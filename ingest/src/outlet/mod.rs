@@ -5,6 +5,7 @@ mod positions;
 mod repeats;
 mod routing;
 mod selector;
+mod stall;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use flumen_wal::{Ack, Batch, Bell, Change, Error, Log, LogId, Result};
 pub use positions::{Position, Stored};
 pub use routing::{Refusal, Routing};
 pub use selector::{SELECTORS, Selector};
+pub use stall::source_stall;
 
 /// How often a source looks whether a full log has room again.
 pub(crate) const FULL_LOG_POLL: Duration = Duration::from_millis(20);

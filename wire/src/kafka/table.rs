@@ -72,7 +72,7 @@ const PRODUCER: &[(&str, Rule)] = &[
 ];
 
 const CONSUMER: &[(&str, Rule)] = &[
-    ("allow.auto.create.topics", Same),
+    ("allow.auto.create.topics", Needless("a topic that does not exist is waited for")),
     ("auto.commit.interval.ms", Needless("offsets are committed once their events are safe")),
     ("check.crcs", Same),
     ("default.api.timeout.ms", RETRIED),
@@ -107,7 +107,8 @@ pub(super) fn defaults<'a>(role: Role) -> impl Iterator<Item = &'a (&'a str, &'a
         ],
         Role::Consumer => &[
             ("check.crcs", "true"),
-            ("fetch.max.bytes", "4194304"),
+            // A fetch is unpacked whole, and each of its records takes some 400 bytes more.
+            ("fetch.max.bytes", "1048576"),
             // A full queue would otherwise end fetching for a second, however soon it is read.
             ("fetch.queue.backoff.ms", "5"),
             ("isolation.level", "read_uncommitted"),

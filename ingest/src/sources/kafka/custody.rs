@@ -38,7 +38,7 @@ pub(super) fn review(source: &Kafka, outlet: &mut Outlet) -> Result<()> {
         let mut positions = Positions::resume(source, &cluster, outlet)?;
         Custody::new(outlet, &positions).review(&member, &mut positions)
     });
-    member.leave(false);
+    member.leave(false, Duration::ZERO);
     reviewed.or_else(|error| if error.is::<Error>() { Err(error) } else { Ok(()) })
 }
 

@@ -24,9 +24,6 @@ use crate::Outlet;
 /// A stop waits for one call at the most. Connections are made meanwhile, so a slow one serves a later call.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
-/// How long leaving the group is waited for when there is no hurry.
-const LONG_PATIENCE: Duration = Duration::from_secs(10);
-
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Partition {
     pub topic: String,
@@ -108,6 +105,8 @@ pub(super) struct Member {
     pub consumer: BaseConsumer<Context>,
     /// The same for every run of this source on this log.
     pub writer: u64,
+    /// Whether the user has given it an instance id, and so wants no rebalance for a restart.
+    keeps_place: bool,
     stop: Stop,
 }
 
@@ -116,9 +115,10 @@ impl Member {
     pub(super) fn new(source: &Kafka, outlet: &Outlet, reports_ends: bool) -> Result<Arc<Self>> {
         let (name, mut config) = (outlet.source_name(), source.config.clone());
         let writer = xxh3_64(format!("{} {name}", outlet.logs()[0].id()).as_bytes());
+        let keeps_place = config.get("group.instance.id").is_some();
         // After a kill it then takes its own place, and does not wait for the group to miss it. The host's
         // name tells the copies of one disk apart. The newer protocol would allow neither that nor leaving.
-        if config.get("group.instance.id").is_none()
+        if !keeps_place
             && config.get("group.protocol").is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"))
         {
             let host = xxh3_64(HostName::Short.resolve().as_bytes());
@@ -128,7 +128,7 @@ impl Member {
         let (changes, is_leaving) = Default::default();
         let context = Context { log: ClientLog::new(format!("source {name}")), changes, is_leaving };
         let consumer = config.create_with_context(context).context("cannot make Kafka's client")?;
-        Ok(Arc::new(Self { consumer, writer, stop: outlet.stop().clone() }))
+        Ok(Arc::new(Self { consumer, writer, keeps_place, stop: outlet.stop().clone() }))
     }
 
     pub(super) fn log(&self) -> &ClientLog {
@@ -244,9 +244,8 @@ impl Member {
         }
     }
 
-    /// Leaves the group, so that others take over at once. If the broker is away, that goes on in the background.
-    pub(super) fn leave(self: Arc<Self>, has_partitions: bool) {
-        let patience = if self.stop.is_raised() { PATIENCE } else { LONG_PATIENCE };
+    /// Leaves the group, so that others take over at once. After `patience` that goes on in the background.
+    pub(super) fn leave(self: Arc<Self>, has_partitions: bool, patience: Duration) {
         let (done, is_done) = mpsc::channel();
         let leave = move || {
             self.say_goodbye(has_partitions, Instant::now() + patience);
@@ -268,6 +267,9 @@ impl Member {
             self.consumer.committed_offsets(question, deadline - Instant::now())
         };
         let _ = await_coordinator();
+        if self.keeps_place {
+            return;
+        }
         self.consumer.unsubscribe();
         while Instant::now() < deadline {
             self.poll(Duration::from_millis(20));

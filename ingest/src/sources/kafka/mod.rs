@@ -206,6 +206,7 @@ impl Source for Kafka {
             match Reader::run(self, &mut outlet, until, &mut retry) {
                 Err(error) if error.is::<Broken>() => {
                     retry.failed(format_args!("source {}", outlet.source_name()), error);
+                    outlet.note_stall(retry.cause())?;
                 }
                 outcome => return outcome,
             }

@@ -14,7 +14,7 @@ use rdkafka::{Message, Offset};
 
 use super::Kafka;
 use super::custody::{Custody, HANDOVER};
-use super::member::{Change, Member};
+use super::member::{Change, Member, PATIENCE};
 use super::opening::{Open, Opening, Outset, Positions, Waiting};
 use super::start::Position;
 use super::survey::{Layout, Subscription, Surveyor};
@@ -28,6 +28,9 @@ const COMMIT_PERIOD: Duration = Duration::from_millis(250);
 /// Room is waited for this long before what has been fetched is dropped, and polling goes on without it.
 const ROOM_PATIENCE: Duration = Duration::from_millis(500);
 const ROOM_POLL: Duration = Duration::from_millis(1);
+
+/// How long leaving the group is waited for when there is no hurry.
+const LONG_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Fetching counts as working again after this long without an error.
 const CALM: Duration = Duration::from_secs(10);
@@ -85,16 +88,16 @@ impl<'a> Reader<'a> {
         let max_age = source.config.get("topic.metadata.refresh.interval.ms").and_then(|ms| ms.parse().ok());
         let max_age = Duration::from_millis(max_age.expect("it has a default"));
         let surveyor = Surveyor::start(&member, source.subscription.clone(), max_age)?;
-        let (mut outcome, mut has_partitions) = (Ok(()), false);
-        if let Some(layout) = first_layout(&member, &surveyor, outlet, link) {
-            outcome = Reader::new(source, &member, outlet, until, link, layout).and_then(|mut reader| {
-                let outcome = reader.read(&surveyor);
-                has_partitions = !(reader.open.is_empty() && reader.waiting.is_empty());
-                outcome
-            });
-        }
+        let mut has_partitions = false;
+        let outcome = first_layout(&member, &surveyor, outlet, link).and_then(|layout| {
+            let Some(layout) = layout else { return Ok(()) };
+            let mut reader = Reader::new(source, &member, outlet, until, link, layout)?;
+            let outcome = reader.read(&surveyor);
+            has_partitions = !(reader.open.is_empty() && reader.waiting.is_empty());
+            outcome
+        });
         drop(surveyor);
-        member.leave(has_partitions);
+        member.leave(has_partitions, if outlet.stop().is_raised() { PATIENCE } else { LONG_PATIENCE });
         outcome
     }
 
@@ -151,6 +154,7 @@ impl<'a> Reader<'a> {
             if Instant::now() >= commit_at {
                 self.pass_markers()?;
                 self.commit(false)?;
+                self.outlet.note_stall(self.link.reported_cause().or(self.fetching.0.cause()))?;
                 commit_at = Instant::now() + COMMIT_PERIOD;
             }
             self.steer()?;
@@ -241,7 +245,7 @@ impl<'a> Reader<'a> {
 
     fn advance(&mut self, index: usize, position: Position) {
         self.open[index].position = position;
-        self.must_refetch |= !self.wants(&self.open[index]);
+        self.must_refetch |= self.until == Until::PresentEnd && position.next > self.open[index].end;
     }
 
     fn has_room(&mut self) -> bool {
@@ -449,7 +453,7 @@ impl<'a> Reader<'a> {
         };
         self.adopt(layout)?;
         self.commit(true)?;
-        if self.fetching.1.elapsed() >= CALM {
+        if self.is_assigned && self.fetching.1.elapsed() >= CALM {
             self.fetching.0.succeeded(format_args!("source {}", self.outlet.source_name()));
         }
         let reviewed =
@@ -509,19 +513,27 @@ impl<'a> Reader<'a> {
 }
 
 /// Waits for the cluster. `None` if the source should end instead.
-fn first_layout(member: &Member, surveyor: &Surveyor, outlet: &Outlet, link: &mut Retry) -> Option<Layout> {
+fn first_layout(
+    member: &Member,
+    surveyor: &Surveyor,
+    outlet: &Outlet,
+    link: &mut Retry,
+) -> Result<Option<Layout>> {
     while !outlet.stop().is_raised() {
         let finding = surveyor.findings.recv_timeout(COMMIT_PERIOD);
         // Only polling hears why a connection has failed.
         while member.poll(Duration::ZERO).is_some() {}
         match finding {
-            Ok(Ok(layout)) => return Some(layout),
-            Ok(Err(error)) => note_call(Err(error), member, outlet, link),
+            Ok(Ok(layout)) => return Ok(Some(layout)),
+            Ok(Err(error)) => {
+                note_call(Err(error), member, outlet, link);
+                outlet.note_stall(link.reported_cause())?;
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => panic!("the survey's thread has panicked"),
         }
     }
-    None
+    Ok(None)
 }
 
 fn note_call(outcome: Result<()>, member: &Member, outlet: &Outlet, link: &mut Retry) {
