@@ -2,6 +2,7 @@
 
 pub mod avro;
 pub mod deflate;
+pub mod json;
 pub mod kafka;
 pub mod rpc;
 pub mod tls;

@@ -1,16 +1,21 @@
 //! The content of a JSON string.
 
-/// `rest` has passed the scanner. Half a surrogate pair becomes U+FFFD.
-pub(super) fn unescape<'a>(mut rest: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] {
-    if !rest.contains(&b'\\') {
-        return rest;
-    }
+/// The text of a string that has passed the scanner. The error is the same with U+FFFD for each half
+/// of a surrogate pair that stands alone.
+#[inline]
+pub fn unescape<'a>(content: &'a [u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], &'a [u8]> {
+    if content.contains(&b'\\') { replace_escapes(content, out) } else { Ok(content) }
+}
+
+fn replace_escapes<'a>(mut rest: &[u8], out: &'a mut Vec<u8>) -> Result<&'a [u8], &'a [u8]> {
+    let mut is_whole = true;
     out.clear();
     while let Some(backslash) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..backslash]);
         rest = &rest[backslash..];
         if rest[1] == b'u' {
             for unit in char::decode_utf16(std::iter::from_fn(|| take_utf16(&mut rest))) {
+                is_whole &= unit.is_ok();
                 out.extend(unit.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]).bytes());
             }
             continue;
@@ -26,7 +31,7 @@ pub(super) fn unescape<'a>(mut rest: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8]
         rest = &rest[2..];
     }
     out.extend_from_slice(rest);
-    out
+    if is_whole { Ok(out) } else { Err(out) }
 }
 
 fn take_utf16(rest: &mut &[u8]) -> Option<u16> {

@@ -1,29 +1,13 @@
 //! Checks JSON and finds fields in it, in one pass that builds nothing.
 
-mod scanner;
-mod unescape;
-
 use std::ops::Range;
 
 use flumen_component::Value;
-
-use scanner::Scanner;
-use unescape::unescape;
-
-pub(super) const MAX_DEPTH: usize = 128;
+use flumen_wire::json::Scanner;
+pub(super) use flumen_wire::json::{Invalid, MAX_DEPTH};
 
 /// A set of paths is the bits of one word.
 pub(super) const MAX_PATHS: usize = u64::BITS as usize;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Invalid {
-    #[error("the body is not JSON, from byte {0} on")]
-    Syntax(usize),
-    #[error("the body is not UTF-8, from byte {0} on")]
-    Encoding(usize),
-    #[error("the body's JSON is nested more than {MAX_DEPTH} deep")]
-    Depth,
-}
 
 /// Whether `body` is one value of RFC 8259.
 pub(super) fn validate(body: &[u8]) -> Result<(), Invalid> {
@@ -91,22 +75,14 @@ impl Finder {
 
     fn value(&mut self, scanner: &mut Scanner<'_>, trail: Trail, depth: usize) -> Result<(), Invalid> {
         let close = match scanner.peek() {
-            Some(b'{' | b'[') if depth == MAX_DEPTH => return Err(Invalid::Depth),
-            Some(b'{') => b'}',
-            Some(b'[') => b']',
-            _ => return scanner.scalar(),
+            Some(b'{') if trail.paths != 0 && depth < MAX_DEPTH => b'}',
+            Some(b'[') if trail.paths != 0 && depth < MAX_DEPTH => b']',
+            _ => return scanner.skip(depth),
         };
-        scanner.advance();
-        for index in 0_usize.. {
-            if scanner.eat(close) {
-                break;
-            }
-            if index > 0 {
-                scanner.expect(b',')?;
-            }
+        let (mut more, mut index) = (scanner.enter(close), 0_usize);
+        while more {
             let key = if close == b'}' { Some(scanner.key()?) } else { None };
             let (ending, onward) = match key {
-                _ if trail.paths == 0 => (0, trail),
                 Some(key) => follow(&self.paths, trail, unescape(key, &mut self.unescaped)),
                 None => follow(&self.paths, trail, itoa::Buffer::new().format(index).as_bytes()),
             };
@@ -114,9 +90,16 @@ impl Finder {
             let start = scanner.position();
             self.value(scanner, onward, depth + 1)?;
             bits(ending).for_each(|path| self.found[path] = Some(start..scanner.position()));
+            (more, index) = (scanner.has_more(close)?, index + 1);
         }
         Ok(())
     }
+}
+
+/// Half a surrogate pair becomes U+FFFD.
+fn unescape<'a>(content: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] {
+    let (Ok(text) | Err(text)) = flumen_wire::json::unescape(content, out);
+    text
 }
 
 /// The paths that end at `key`, and those that go on through it.
