@@ -1,7 +1,7 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
 //! Name parts to run only those: `tail`, `shapes`, `sustained`, `sources`, `syslog`, `udp`, `requests`,
-//! `hops`, `link`, `outage`, `crowd`, `posting`, `footprint`, `rereading`, `hdfs`, `kafka`.
+//! `hops`, `link`, `outage`, `crowd`, `posting`, `footprint`, `rereading`, `parquet`, `hdfs`, `kafka`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -10,6 +10,7 @@ mod hdfs;
 mod input;
 mod job;
 mod kafka;
+mod parquet;
 mod peers;
 mod posting;
 mod process;
@@ -132,6 +133,7 @@ fn main() {
         ("posting", &posting::measure),
         ("footprint", &footprint::measure),
         ("rereading", &rereading::measure),
+        ("parquet", &parquet::measure),
         ("hdfs", &|| hdfs::measure(&usual)),
         ("kafka", &|| kafka::producers(&usual)),
         ("consumers", &kafka::consumers),

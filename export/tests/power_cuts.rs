@@ -17,6 +17,8 @@ use flumen_export::{
 use flumen_host::disk::{self, Disk, Operation, Purpose, Tap};
 use flumen_host::sim::{self, Faults, SimDisk};
 use flumen_wal::{Batch, Change, Log, Options, Reader, Summary};
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::RowAccessor;
 
 const LOG: &str = "/log";
 const EVENTS: u64 = 12;
@@ -125,6 +127,11 @@ fn unpack(disk: &SimDisk, path: &Path) -> Result<Vec<u8>> {
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("index") => drop(read(&path.with_extension(""))?),
         Some("gz") => drop(flate2::read::GzDecoder::new(&file[..]).read_to_end(&mut text)?),
+        Some("parquet") => {
+            for row in SerializedFileReader::new(bytes::Bytes::from(file))?.get_row_iter(None)? {
+                text.extend([row?.get_bytes(3)?.data(), b"\n"].concat());
+            }
+        }
         Some("lzo") => {
             let (mut index, mut at) = (Vec::new(), 38);
             while let Some(head) = file.get(at..at + 12) {
@@ -322,6 +329,12 @@ fn each_lzop_file_of_a_sink_ends_up_with_its_index_whether_it_was_streamed_or_ga
     // The second bucket finds no free stream.
     survives(None, |disk| drain_into_buckets(disk, &format!("{INDEXED} hdfs.maxOpenFiles=1")), drain)
         .unwrap();
+}
+
+#[test]
+fn parquet_files_are_whole_whether_they_were_streamed_or_gathered() {
+    const PARQUET: &str = "hdfs.fileType=Parquet hdfs.codeC=none hdfs.rollCount=4 hdfs.maxOpenFiles=1";
+    survives(None, |disk| drain_into_buckets(disk, PARQUET), drain).unwrap();
 }
 
 #[test]

@@ -12,7 +12,8 @@ const MAX_BYTES: usize = 1 << 16;
 
 /// The bodies and replies that a stream gives, in parts of `step` bytes.
 fn serve(dialect: Dialect, stream: &[u8], step: usize) -> Vec<Vec<u8>> {
-    let (mut deframer, mut responder) = (Deframer::new(dialect, MAX_BYTES), Responder::new(dialect, MAX_BYTES));
+    let (mut deframer, mut responder) =
+        (Deframer::new(dialect, MAX_BYTES), Responder::new(dialect, MAX_BYTES));
     let (mut message, mut seen) = (Vec::new(), Vec::new());
     for mut part in stream.chunks(step) {
         loop {

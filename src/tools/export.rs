@@ -30,9 +30,9 @@ pub(crate) struct ExportOptions {
     #[arg(long, value_name = "PATH_OR_URI")]
     to: Option<String>,
     /// Instead, this sink's folders, names and format; covers only what has been delivered
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["log", "format", "codec", "index"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["log", "format", "codec", "index", "schema"])]
     sink: Option<String>,
-    /// text, json, header_and_text, avro_event, avro_datum, or a SequenceFile: sequence, sequence-text
+    /// text, json, header_and_text, avro_event, avro_datum, parquet, or a SequenceFile: sequence, sequence-text
     #[arg(long, value_name = "NAME", default_value = "text")]
     format: String,
     /// Compresses with gzip, bzip2, deflate, snappy, lz4, zstd, lzo or lzop
@@ -41,6 +41,12 @@ pub(crate) struct ExportOptions {
     /// Writes an index beside each lzop file
     #[arg(long, requires = "codec")]
     index: bool,
+    /// Parquet's columns, such as "id bigint, name string", for bodies that are JSON
+    #[arg(long, value_name = "COLUMNS", conflicts_with = "index")]
+    schema: Option<String>,
+    /// Bodies are not JSON, but fields with this between them
+    #[arg(long, value_name = "TEXT", requires = "schema")]
+    delimiter: Option<String>,
     /// Also writes the events that are there already
     #[arg(long)]
     force: bool,
@@ -52,8 +58,14 @@ pub(crate) fn export(options: ExportOptions, process: &Process, is_dry_run: bool
         (Some(sink), _) => through_sink(&sink, targets)?,
         (None, to) => {
             let target = only(targets)?;
-            let format =
-                Format::named(&options.format, options.codec.as_deref(), options.index, &target.environment);
+            let (codec, environment) = (options.codec.as_deref(), &target.environment);
+            let format = match options.schema.as_deref() {
+                None => Format::named(&options.format, codec, options.index, environment),
+                Some(_) if !options.format.eq_ignore_ascii_case("parquet") => {
+                    Err("--schema needs --format parquet".into())
+                }
+                schema => Format::parquet(schema, options.delimiter.as_deref(), codec, environment),
+            };
             let blueprint =
                 Blueprint::for_folder(&to.unwrap_or_default(), format.map_err(Invalid)?, &target.environment);
             (target, blueprint.map_err(|message| Invalid(format!("--to: {message}")))?, None)

@@ -40,6 +40,7 @@ mod loop_device;
 mod migrating;
 mod monitoring;
 mod netcat;
+mod parquet;
 mod positions;
 mod reload;
 mod replay;

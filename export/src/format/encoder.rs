@@ -8,12 +8,14 @@ use flumen_wal::{Event, Events};
 use super::blocks::Blocks;
 use super::codec::{Piece, Stream};
 use super::container::ContainerWriter;
+use super::parquet::FileWriter;
 use super::{Format, Serializer};
 
 /// After an error it can only be dropped.
 pub(crate) struct Encoder<W> {
     serializer: Arc<dyn Serializer>,
     container: Option<ContainerWriter>,
+    parquet: Option<Box<FileWriter>>,
     output: Output<W>,
 }
 
@@ -36,16 +38,32 @@ impl<W: Write> Encoder<W> {
             None => output.write_all(format.serializer.head())?,
         }
         let container = container.map(|container| ContainerWriter::new(container, output.raw_bytes));
-        Ok(Self { serializer: Arc::clone(&format.serializer), container, output })
+        let parquet = format.built_in().map(FileWriter::new).map(Box::new);
+        Ok(Self { serializer: Arc::clone(&format.serializer), container, parquet, output })
     }
 
     /// What the file has come to so far, before compression.
     pub(crate) fn raw_bytes(&self) -> u64 {
-        self.container.as_ref().map_or(self.output.raw_bytes, |container| container.raw_bytes)
+        match (&self.container, &self.parquet) {
+            (Some(container), _) => container.raw_bytes,
+            (_, Some(parquet)) => parquet.raw_bytes,
+            _ => self.output.raw_bytes,
+        }
+    }
+
+    /// Whether the file must end, whatever its size.
+    pub(crate) fn is_full(&self) -> bool {
+        self.parquet.as_deref().is_some_and(FileWriter::is_full)
+    }
+
+    /// Whether it should [rest](Self::rest) now, because other files need its memory.
+    pub(crate) fn is_hoarding(&self) -> bool {
+        self.parquet.as_deref().is_some_and(FileWriter::is_hoarding)
     }
 
     /// Makes room at once for the events of a small file.
     pub(crate) fn expect(&mut self, bytes: usize) {
+        self.parquet.iter_mut().for_each(|parquet| parquet.expect(bytes));
         self.container.iter_mut().for_each(|container| container.blocks.buffer.reserve_exact(bytes));
         self.output.compression.iter_mut().for_each(|(blocks, _)| blocks.buffer.reserve_exact(bytes));
     }
@@ -55,9 +73,10 @@ impl<W: Write> Encoder<W> {
     }
 
     pub(crate) fn write(&mut self, events: Events<'_>) -> io::Result<()> {
-        match &mut self.container {
-            Some(container) => container.write(events, &*self.serializer, &mut self.output),
-            None => self.serializer.write_all(events, &mut self.output),
+        match (&mut self.container, &mut self.parquet) {
+            (Some(container), _) => container.write(events, &*self.serializer, &mut self.output),
+            (_, Some(parquet)) => parquet.write(events, &mut self.output),
+            _ => self.serializer.write_all(events, &mut self.output),
         }
     }
 
@@ -67,11 +86,13 @@ impl<W: Write> Encoder<W> {
             container.blocks.buffer.shrink_to_fit();
             container.pass_on(true, &mut self.output)?;
         }
+        self.parquet.iter_mut().try_for_each(|parquet| parquet.rest(&mut self.output))?;
         self.output.flush()
     }
 
     /// Says that no more events will come. Their last block is packed while the file waits to be finished.
     pub(crate) fn close(&mut self) {
+        self.parquet.iter_mut().for_each(|parquet| parquet.close());
         match &mut self.container {
             Some(container) => {
                 container.end_block();
@@ -84,6 +105,9 @@ impl<W: Write> Encoder<W> {
 
     /// Hands every event to the file. Returns the bytes that would complete it, were it to end here.
     pub(crate) fn settle(&mut self) -> io::Result<Vec<u8>> {
+        if let Some(parquet) = &mut self.parquet {
+            return parquet.settle(&mut self.output);
+        }
         if let Some(container) = &mut self.container {
             container.end_block();
             container.pass_on(true, &mut self.output)?;

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! The last two are optional. Both compress each block by itself, so any core can do it, and an open
-//! file holds no compressor.
+//! file holds no compressor. [Parquet](parquet) has row groups in their place.
 
 mod avro;
 mod blocks;
@@ -16,6 +16,7 @@ mod container;
 mod encoder;
 mod keys;
 mod lines;
+mod parquet;
 mod sequence;
 mod serializer;
 mod workers;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use flumen_wal::{Event, Events};
 
+use self::parquet::Parquet;
 use avro::{AvroDatum, AvroEvent};
 use codec::Codec;
 pub(crate) use codec::lzop::{INDEX_SUFFIX, index_of};
@@ -58,6 +60,9 @@ pub(crate) type Verdict = Result<Shape, String>;
 impl Format {
     /// What its files end with, unless the configuration says otherwise.
     pub(crate) fn extension(&self) -> &'static str {
+        if self.is_parquet() {
+            return self::parquet::EXTENSION;
+        }
         let codec = self.codec.or_else(|| self.built_in::<SequenceFile>()?.codec);
         codec.map_or("", Codec::extension)
     }
@@ -84,7 +89,19 @@ impl Format {
 
     /// Whether a file holds events in a block of its own before it writes them.
     pub(crate) fn has_blocks(&self) -> bool {
-        self.codec.is_some() || self.built_in::<SequenceFile>().is_some() || self.is_avro()
+        self.codec.is_some()
+            || self.built_in::<SequenceFile>().is_some()
+            || self.is_avro()
+            || self.is_parquet()
+    }
+
+    /// How many files of one sink can be written well at once.
+    pub(crate) fn max_streams(&self) -> usize {
+        self.built_in().map_or(usize::MAX, Parquet::max_streams)
+    }
+
+    fn is_parquet(&self) -> bool {
+        self.built_in::<Parquet>().is_some()
     }
 
     fn is_avro(&self) -> bool {
@@ -107,7 +124,9 @@ impl Format {
                 let header_bytes = |event: Event<'_>| -> usize {
                     event.headers().map(|(name, value)| name.len() + value.len() + 6).sum()
                 };
-                distinct.map(header_bytes).max().unwrap_or(0) as u64 + 80
+                distinct.map(header_bytes).max().unwrap_or(0) as u64
+                    + 80
+                    + self.built_in().map_or(0, Parquet::overhead)
             }
         }
     }
@@ -119,6 +138,9 @@ impl Format {
         }
         if let Some(datum) = self.built_in::<AvroDatum>() {
             return datum.judge(events);
+        }
+        if let Some(parquet) = self.built_in::<Parquet>() {
+            return Ok(parquet.judge(events));
         }
         Ok(first_run(events, |event| self.serializer.check(event).map(|()| 0)))
     }

@@ -253,7 +253,12 @@ impl Bucket {
     }
 
     pub(super) fn is_full(&self, destination: &Destination) -> bool {
-        self.file.as_ref().is_some_and(|file| destination.roll.is_full(file.size))
+        self.file.as_ref().is_some_and(|file| destination.roll.is_full(file.size) || file.encoder.is_full())
+    }
+
+    /// Whether a flush would free memory that other files need.
+    pub(super) fn is_hoarding(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.encoder.is_hoarding())
     }
 
     pub(super) fn needs_flush(&self) -> bool {

@@ -185,7 +185,9 @@ impl RollingWriter {
                 self.pool.hand_over(key, bucket, pace == Pace::Stop);
             } else if is_due {
                 self.pool.finish(key, bucket);
-            } else if bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER {
+            } else if bucket.is_hoarding()
+                || bucket.needs_flush() && now - bucket.last_event_at >= FLUSH_AFTER
+            {
                 self.pool.flush(bucket)?;
             }
         }

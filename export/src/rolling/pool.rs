@@ -73,7 +73,10 @@ impl Pool {
             is_behind: false,
             turn_began: None,
             open: 0,
-            max_streams: share.min(blueprint.max_buckets).min(MAX_STREAMS),
+            max_streams: share
+                .min(blueprint.max_buckets)
+                .min(MAX_STREAMS)
+                .min(blueprint.destination.format.max_streams()),
         }
     }
 

@@ -152,7 +152,7 @@ pub(super) fn deflate(raw: &[u8]) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
-fn zstd_frame(raw: &[u8]) -> io::Result<Vec<u8>> {
+pub(super) fn zstd_frame(raw: &[u8]) -> io::Result<Vec<u8>> {
     thread_local! {
         /// Its tables are over a MiB of memory, which is slow to touch when it is fresh.
         static COMPRESSOR: Cell<Option<zstd::bulk::Compressor<'static>>> = const { Cell::new(None) };
