@@ -11,7 +11,7 @@ pub(super) struct Limit {
     count: u64,
     /// The most that the peer has taken.
     proven: u64,
-    /// The size of the last call, if it was stored and as large as it could be.
+    /// The last count at which a call was stored, since the last failure.
     last_stored: u64,
     /// After so many calls that were stored, the count is doubled.
     patience: u64,
@@ -28,30 +28,35 @@ impl Limit {
     }
 
     pub(super) fn stored(&mut self, count: u64) {
-        self.proven = self.proven.max(count);
-        self.last_stored = if count == self.count { count } else { 0 };
-        self.streak += 1;
-        if self.streak >= self.patience || self.count.saturating_mul(2) <= self.proven {
-            (self.count, self.streak) = (self.count.saturating_mul(2).min(self.configured), 0);
+        if count > self.proven {
+            (self.proven, self.patience) = (count, 1);
+        }
+        // A smaller call says nothing about the limit.
+        if count == self.count {
+            (self.last_stored, self.streak) = (count, self.streak + 1);
+            if self.streak >= self.patience || 2 * count <= self.proven {
+                (self.count, self.streak) = ((2 * count).min(self.configured), 0);
+            }
         }
     }
 
-    /// Takes a call of `count` events that Flume has failed. Returns whether its size may be the cause.
+    /// Forgets what it has learnt, since one event was to blame.
+    pub(super) fn reset(&mut self) {
+        *self = Self::new(self.configured);
+    }
+
+    /// Takes a call of `count` events that was refused or timed out. Returns whether its size may be the cause.
     pub(super) fn failed(&mut self, count: u64) -> bool {
         let is_suspect = count > self.proven.max(1);
         if is_suspect && self.proven > 0 {
             self.patience = (4 * self.patience).min(MAX_PATIENCE);
         }
-        // It takes less and not this, so it has been restarted with a lower capacity.
+        // It takes less and not this, so its capacity or its link has shrunk.
         if !is_suspect && (1..count).contains(&self.last_stored) {
             self.proven = self.last_stored;
         }
-        self.halve(count);
-        is_suspect
-    }
-
-    pub(super) fn halve(&mut self, count: u64) {
         (self.count, self.streak, self.last_stored) = (count.div_ceil(2), 0, 0);
+        is_suspect
     }
 }
 

@@ -22,12 +22,15 @@ pub(super) const NATIVE_CALLS: usize = 256;
 /// A large call counts as making progress with each so many bytes that the socket takes.
 const STEP_BYTES: usize = 64 << 10;
 
+/// A connection is closed after this long without a call, before a firewall forgets it.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
 /// What a link has to tell, in this order.
 pub(super) enum News {
     Opened(Host, Dialect),
     /// To the oldest call that had none. No more follow one that is not [`Answer::Stored`].
     Answered(Answer),
-    /// With an error, unless it was [finished](Link::finish) or has been refused.
+    /// With an error, unless it was idle, [finished](Link::finish) or refused.
     Ended(io::Result<()>),
     Unreachable(anyhow::Error),
 }
@@ -118,7 +121,7 @@ impl Carrier {
         let (input, mut output) = tokio::io::split(stream);
 
         let write = async {
-            while let Some(call) = calls.recv().await {
+            while let Ok(Some(call)) = tokio::time::timeout(IDLE_TIME, calls.recv()).await {
                 let place = places.acquire().await.expect("it is never closed");
                 if calls.is_closed() {
                     break;
@@ -138,7 +141,7 @@ impl Carrier {
                 self.waker.wake_by_ref();
             }
             while unanswered() > 0 {
-                tokio::time::sleep(Duration::from_millis(1)).await;
+                tokio::time::sleep(Duration::from_millis(5)).await;
             }
             Ok(())
         };

@@ -144,15 +144,16 @@ impl Rpc {
         match ending {
             News::Answered(Answer::Full) => bail!("{host}: its channel is full"),
             News::Answered(Answer::Refused(why)) if count == 1 => {
-                bury(oldest, &format!("{host}: {why}"), channel)?
+                limit.reset();
+                bury(oldest, &format!("{host}: {why}"), channel)?;
             }
-            News::Answered(Answer::Refused(_)) => limit.halve(count),
+            News::Answered(Answer::Refused(_)) => _ = limit.failed(count),
             News::Answered(Answer::Failed(said)) if !limit.failed(count) => {
                 bail!("{host} has answered {said}, as it does when its channel is full")
             }
             News::Ended(Err(error)) => {
                 if error.kind() == ErrorKind::TimedOut {
-                    limit.halve(count);
+                    limit.failed(count);
                 }
                 bail!("{host}: {error}")
             }
