@@ -50,19 +50,6 @@ impl Process {
         Duration::from_nanos(stats.filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok()).sum())
     }
 
-    /// How often its threads of this name have written. A log's committer does so once for each sync.
-    pub fn writes_of(&self, name: &str) -> u64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
-        let read =
-            |thread: &fs::DirEntry, file| fs::read_to_string(thread.path().join(file)).unwrap_or_default();
-        let named = threads.filter(|thread| read(thread, "comm").trim() == name);
-        named
-            .filter_map(|thread| {
-                read(&thread, "io").split_once("syscw: ")?.1.lines().next()?.parse::<u64>().ok()
-            })
-            .sum()
-    }
-
     /// Waits until `progress` reaches 1, or for `limit`.
     pub fn watch(&mut self, limit: Duration, mut progress: impl FnMut(&mut Child) -> f64) -> Cost {
         loop {

@@ -5,6 +5,7 @@
 mod link;
 
 use std::fs;
+use std::io::{Read, Write};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -148,21 +149,33 @@ pub fn crowd() {
         "| Senders | Lines a call | Thousand calls/s | Calls a sync | Peak MiB |\n|---|---|---|---|---|"
     );
     for (senders, lines) in [(1, 1), (500, 1), (500, 100), (500, 1000)] {
-        let (_job, mut collecting, port) = collector("avro", "sinks.k.type = null");
+        let (port, monitor) = (free_port(), free_port());
+        let job = job("avro", port, "sinks.k.type = null");
+        let watched = ["-Dflume.monitoring.type=http".into(), format!("-Dflume.monitoring.port={monitor}")];
+        let mut collecting = Process::start(job.command().args(watched));
+        connect(port);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (writes, began) = (collecting.writes_of("wal-commit"), Instant::now());
+        let began = Instant::now();
         let calls = runtime.block_on(async {
             let all = JoinSet::from_iter(
                 (0..senders).map(|series| call_for(Duration::from_secs(4), port, series, lines)),
             );
             all.join_all().await.into_iter().sum::<u64>() as f64
         });
-        let (rate, syncs) =
-            (calls / began.elapsed().as_secs_f64() / 1e3, collecting.writes_of("wal-commit") - writes);
+        let (rate, syncs) = (calls / began.elapsed().as_secs_f64() / 1e3, syncs(monitor));
         let peak = collecting.watch(TIME_LIMIT, |_| 1.0).peak_mib;
-        println!("| {senders} | {lines} | {rate:.1} | {:.1} | {peak:.0} |", calls / syncs as f64);
+        println!("| {senders} | {lines} | {rate:.1} | {:.1} | {peak:.0} |", calls / syncs);
     }
     println!();
+}
+
+/// With those that record deliveries.
+fn syncs(monitor: u16) -> f64 {
+    let (mut stream, mut page) = (connect(monitor), String::new());
+    stream.write_all(b"GET /prometheus HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+    stream.read_to_string(&mut page).unwrap();
+    let line = page.lines().find(|line| line.starts_with("flumen_channel_syncs_total")).unwrap();
+    line.rsplit(' ').next().unwrap().parse().unwrap()
 }
 
 /// Returns how many calls were answered.

@@ -96,6 +96,11 @@ pub trait Sink: Send {
         true
     }
 
+    /// The most events that it wants in the next write.
+    fn appetite(&self) -> u64 {
+        u64::MAX
+    }
+
     /// What is wrong with a part of it, which it goes on trying by itself.
     fn trouble(&self) -> Option<&str> {
         None

@@ -122,6 +122,10 @@ impl Runner<'_> {
             Ok(turn) => turn,
             Err(error) => {
                 self.abandon();
+                // A peer that fails now and then is not down, so the pauses do not grow.
+                if meter.delivered.get() > delivered {
+                    self.retry = Retry::default();
+                }
                 (if error.is::<Error>() { &meter.read_failures } else { &meter.write_failures }).add(1);
                 return self.fail(error, false, began);
             }
@@ -192,7 +196,7 @@ impl Runner<'_> {
         let is_ready = had_room && capped_until.is_none() && (!is_on_trial || self.channel.held.is_empty());
         let verdict = self.seat.ask(is_ready, &self.consumer);
         if let Some(Verdict::Take(share)) = verdict {
-            return self.take(share).map(|()| Turn::Busy);
+            return self.take(share.min(self.sink.appetite())).map(|()| Turn::Busy);
         }
 
         self.channel.meter.empty_batches.add(1);

@@ -10,7 +10,7 @@ use crate::config::{self, Entries};
 use crate::plan::{Invalid, Process};
 
 pub(super) fn sink(options: &Options, process: &Process) -> Result<Box<dyn Sink>, Invalid> {
-    let (mut entries, mut problems) = read(options.rpc_props.as_deref())?;
+    let (mut entries, mut problems) = read(options.rpc_props.as_deref(), false)?;
     let anchor =
         Place { file: options.rpc_props.as_deref().unwrap_or(Path::new("the command line")).into(), line: 1 };
     for (key, value) in
@@ -28,14 +28,14 @@ pub(super) fn sink(options: &Options, process: &Process) -> Result<Box<dyn Sink>
 }
 
 pub(super) fn headers(options: &Options) -> Result<Vec<(String, String)>, Invalid> {
-    let (entries, problems) = read(options.header_file.as_deref())?;
+    let (entries, problems) = read(options.header_file.as_deref(), true)?;
     report(&problems).map(|()| entries.into_iter().map(|(name, entry)| (name, entry.value)).collect())
 }
 
-fn read(file: Option<&Path>) -> Result<(Entries, Vec<Problem>), Invalid> {
+fn read(file: Option<&Path>, keeps_empty: bool) -> Result<(Entries, Vec<Problem>), Invalid> {
     let (mut entries, mut problems) = (Entries::new(), Vec::new());
     if let Some(file) = file {
-        config::load(file, &mut entries, &mut problems)?;
+        config::load(file, keeps_empty, &mut entries, &mut problems)?;
     }
     Ok((entries, problems))
 }

@@ -24,9 +24,15 @@ pub(crate) const KINDS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups
 /// Far above any real file, which has a few kilobytes.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// Adds the entries of a file.
-pub(crate) fn load(file: &Path, entries: &mut Entries, problems: &mut Vec<Problem>) -> Result<(), Invalid> {
+/// Adds the entries of a file. An empty value unsets its key, unless it `keeps_empty` ones.
+pub(crate) fn load(
+    file: &Path,
+    keeps_empty: bool,
+    entries: &mut Entries,
+    problems: &mut Vec<Problem>,
+) -> Result<(), Invalid> {
     let bytes = read(file).map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
+    let parse = if keeps_empty { properties::parse_with_empty_values } else { parse };
     parse(&bytes, file, entries, problems);
     Ok(())
 }

@@ -9,6 +9,16 @@ use super::{Entries, problem, trim};
 
 /// Adds a file's entries to `entries`. A later value wins, and an empty one unsets its key.
 pub fn parse(bytes: &[u8], file: &Path, entries: &mut Entries, problems: &mut Vec<Problem>) {
+    parse_with_empty_values(bytes, file, entries, problems);
+    entries.retain(|_, entry| !entry.value.is_empty());
+}
+
+pub(super) fn parse_with_empty_values(
+    bytes: &[u8],
+    file: &Path,
+    entries: &mut Entries,
+    problems: &mut Vec<Problem>,
+) {
     let (text, _, has_invalid_bytes) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n");
     // Files that were joined together have byte order marks in the middle.
@@ -47,17 +57,15 @@ pub fn parse(bytes: &[u8], file: &Path, entries: &mut Entries, problems: &mut Ve
             report(Severity::Error, "this line is not UTF-8; save the file as UTF-8".into());
         }
         let (key, value) = (unescape(raw_key, &mut report), unescape(raw_value, &mut report));
-        if trim(&value).is_empty() && !raw_key.contains('.') {
+        if trim(&value).is_empty() && !logical.contains(['.', '=']) {
             report(
                 Severity::Warning,
                 "this line sets nothing, and is ignored; a comment begins with #".into(),
             );
         }
-        entry.value = value;
+        entry.value = trim(&value).to_owned();
         entries.insert(trim(&key).to_owned(), entry);
     }
-    entries.retain(|_, entry| !trim(&entry.value).is_empty());
-    entries.values_mut().for_each(|entry| entry.value = trim(&entry.value).to_owned());
 }
 
 /// The key ends at the first `=`, `:` or blank that is not escaped.

@@ -66,8 +66,10 @@ fn acceptor(environment: &Environment) -> Result<Option<Acceptor>, Invalid> {
     let set = environment.properties.iter().filter(|(_, value)| !value.trim().is_empty());
     let (entries, mut problems) =
         (set.map(|(name, value)| (name.clone(), entry(value))).collect(), Vec::new());
-    let section = &mut Section::new("flume.monitoring.".into(), &entries, place, &mut problems);
-    let tls = ServerKeys::read(section).and_then(|keys| keys.acceptor(section, environment));
+    let mut section = Section::new("flume.monitoring.".into(), &entries, place, &mut problems);
+    let tls = ServerKeys::read(&mut section).and_then(|keys| keys.acceptor(&mut section, environment));
+    ["type", "bind", "port"].into_iter().for_each(|key| section.ignore(key));
+    section.finish();
     for problem in problems {
         let text = format!("-D{}: {}", problem.key, problem.message);
         match problem.severity {

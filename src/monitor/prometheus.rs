@@ -62,6 +62,7 @@ pub(super) fn metrics(view: &View, status: &Status) -> String {
         &shown(&view.channels),
         &[
             ("events_total", "Events that were appended.", |log| number(log.traffic().0)),
+            ("syncs_total", "Syncs of its log, which its writers share.", |shown| number(shown.log.syncs())),
             ("fill_ratio", "The backlog's share of the space that it could have.", |shown| {
                 Some(shown.log.fill())
             }),

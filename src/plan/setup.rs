@@ -37,7 +37,7 @@ impl Setup {
         let files = options.files();
         let (mut all, mut problems) = (Entries::new(), Vec::new());
         for file in files {
-            config::load(file, &mut all, &mut problems)?;
+            config::load(file, false, &mut all, &mut problems)?;
         }
         if all.len() > MAX_KEYS {
             return Err(Invalid(format!("the configuration has over {MAX_KEYS} keys")));

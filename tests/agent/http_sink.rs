@@ -195,8 +195,33 @@ fn a_refusal_that_comes_before_the_request_has_ended_is_heard() {
             let _ = stream.read(&mut [0; 1000]).and_then(|_| stream.write_all(reply(413, "", "").as_bytes()));
         }
     });
-    let _agent = site.start_ready();
+    let agent = site.start_ready();
     wait_until("it is a dead letter", || site.print("dead-letters").contains("413 Payload Too Large"));
+    assert!(!agent.log().contains("cannot post"));
+}
+
+#[test]
+fn an_endpoint_that_refuses_everything_is_a_failure_and_the_events_wait() {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = Arc::clone(&is_mended);
+    let server =
+        Server::replying(move |_, _| reply(if mended.load(Ordering::SeqCst) { 200 } else { 400 }, "", ""));
+    let site = poster(&server.url, "", &lines(0, 0..1000));
+    let agent = site.start();
+    agent.wait_for_log("it refuses every event (if the events are at fault, set rollback.400 = false)");
+    wait_until("it has tried again", || server.seen().len() > 400);
+    assert!(site.backlog() > Some(900));
+    is_mended.store(true, Ordering::SeqCst);
+    agent.wait_for_log("sink k has recovered");
+}
+
+#[test]
+fn pauses_do_not_grow_while_events_get_through() {
+    let server = Server::replying(|number, _| reply(if number % 3 == 2 { 503 } else { 200 }, "", ""));
+    // With pauses of 2 s or more, this would outlast the test's patience.
+    let site = poster(&server.url, "", &lines(0, 0..150));
+    let _agent = site.start();
+    wait_until("all have arrived", || server.seen().len() >= 224);
 }
 
 #[test]
@@ -268,10 +293,10 @@ fn credentials_are_sent_and_never_shown() {
     let server = Server::replying(|_, _| reply(403, "", "no s3/cret, YW5uOnMzL2NyZXQ= or token=t0ken"));
     let site = poster(&(server.url.replace("//", "//ann:s3%2Fcret@") + "?token=t0ken"), "", "a\n");
     let agent = site.start();
-    agent.wait_for_log("403 Forbidden: no ***, *** or ***");
+    agent.wait_for_log("403 Forbidden: no ***, *** or token=***");
     assert!(server.seen()[0].head.contains("Authorization: Basic YW5uOnMzL2NyZXQ=\r\n"));
     let shown = [site.run("status --json").stdout, site.print("check"), agent.stop()].concat();
-    assert!(shown.contains(&server.url) && shown.contains("sent unencrypted"));
+    assert!(shown.contains(server.url.trim_end_matches("/in")) && shown.contains("sent unencrypted"));
     assert!(!["cret", "t0ken", "YW5u"].iter().any(|secret| shown.contains(secret)), "{shown}");
 }
 

@@ -219,6 +219,11 @@ impl Log {
         self.commit.has_room()
     }
 
+    /// How many groups of frames it has synced since it was opened.
+    pub fn syncs(&self) -> u64 {
+        self.commit.syncs()
+    }
+
     /// The backlog's share, from 0 to 1, of the space that it could have.
     pub fn fill(&self) -> f64 {
         f64::from_bits(self.signals.fill.load(Ordering::Relaxed))

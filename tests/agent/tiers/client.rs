@@ -30,14 +30,14 @@ fn run(collector: &Collector, words: &str) -> Finished {
 fn it_sends_a_file_or_standard_input_with_headers() {
     let collector = Collector::start("avro", "");
     collector.site.write("in/a", "\u{feff}one\r\n\r\nthree");
-    collector.site.write("headers", "\u{feff}# who\r\nhost = web1\r\ncity: \u{6771}\u{4eac}\r\n");
+    collector.site.write("headers", "\u{feff}# who\r\nhost = web1\r\nrack=\r\ncity: \u{6771}\u{4eac}\r\n");
     run(&collector, "-c . -host localhost -p PORT -F in/a -R headers -Dflume.root.logger=INFO,console")
         .assert_says(0, &["sent 3 events to avro localhost:"]);
     let piped = File::open(collector.site.path("in/a")).unwrap();
     Finished::of(client(&collector, "-H 127.0.0.1 --port PORT").stdin(piped))
         .assert_says(0, &["sent 3 events"]);
     let with_headers =
-        ["one", "", "three"].map(|body| format!("{{city=\u{6771}\u{4eac}, host=web1}} {body}"));
+        ["one", "", "three"].map(|body| format!("{{city=\u{6771}\u{4eac}, host=web1, rack=}} {body}"));
     assert_eq!(collector.site.events(), [with_headers, ["one", "", "three"].map(String::from)].concat());
 }
 

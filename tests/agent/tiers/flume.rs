@@ -8,11 +8,11 @@ use super::{Collector, sending};
 use crate::support::lines::{assert_exact, lines};
 use crate::support::{FLUME, Finished, Site, TAIL, wait_until};
 
-/// Stores that `keytool` has made, for a certificate that names 127.0.0.1.
+/// Stores that `keytool` has made, for a certificate that names no host, as is usual with Flume.
 fn stores() -> Site {
     let site = Site::new(&[]);
     for words in [
-        "-genkeypair -keyalg RSA -dname CN=collector -ext san=ip:127.0.0.1 -storetype JKS -keypass secret -keystore key.jks",
+        "-genkeypair -keyalg RSA -dname CN=Unknown -storetype JKS -keypass secret -keystore key.jks",
         "-exportcert -file certificate -keystore key.jks",
         "-importcert -noprompt -file certificate -keystore trust.p12",
     ] {

@@ -159,3 +159,22 @@ fn a_connection_is_renewed_between_calls_if_asked() {
     assert!(!agent.stop().contains("stalled"));
     assert_exact(&collector.lines(), &lines("a", 0..count));
 }
+
+#[test]
+fn a_host_that_is_silent_or_fails_its_calls_is_passed_over() {
+    let [silent, failing, sound] = [(); 3].map(|()| Collector::start("avro", ""));
+    silent.link.stay(Some(Fault::Silence));
+    let hosts = [&silent, &failing, &sound].map(|collector| collector.link.port);
+    let hosts = String::from_iter(
+        (1..).zip(hosts).map(|(name, port)| format!("sinks.k.hosts.{name} = 127.0.0.1:{port}\n")),
+    );
+    let keys = "sinks.k.hosts = 1 2 3\nsinks.k.client.type = default_failover\nsinks.k.connect-timeout = 1900
+        sinks.k.request-timeout = 3000";
+    let sender = sound.sender("avro", &(hosts + keys));
+    let _agent = sender.start_ready();
+    sender.append("in/app.log", "first\n");
+    wait_until("it is delivered", || failing.lines() == "first\n" && sender.backlog() == Some(0));
+    failing.link.strike(Fault::Silence);
+    sender.append("in/app.log", "second\n");
+    assert_eq!(sound.site.wait_for_events(1), ["second"]);
+}

@@ -46,8 +46,9 @@ fn a_certificate_in_the_trust_store_stands_for_its_key_and_for_no_other() {
     let (server, client) = ("keystore = ./server.pem", "truststore = ./server.crt");
     for params in [as_authority(named("Unknown", &[])), expired] {
         files.certify("server", params, None);
-        handshake(&files, server, client).unwrap();
+        handshake(&files, server, &format!("{client}\nserver-name = Unknown")).unwrap();
     }
+    assert_refused(handshake(&files, server, client), "not \"localhost\"");
     assert_refused(handshake(&files, server, &format!("{client}\nserver-name = a")), "not \"a\"");
 
     let peer = files.certify("peer", named("peer", &[]), None);

@@ -377,6 +377,10 @@ impl Commit {
         lock(&self.queue).check()
     }
 
+    pub(crate) fn syncs(&self) -> u64 {
+        lock(&self.queue).synced_to
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         lock(&self.queue).allowance > 0
     }

@@ -36,6 +36,8 @@ pub struct ClientKeys {
     truststore: Truststore,
     keystore: Keystore,
     suites: Suites,
+    /// Whether a certificate that is itself in the trust store need not name the host.
+    lists_servers: bool,
 }
 
 impl ClientKeys {
@@ -47,15 +49,17 @@ impl ClientKeys {
     pub fn read(section: &mut Section<'_>) -> Option<Self> {
         let (switches, truststore) = Switches::read(section).zip(Truststore::read(section))?;
         let (keystore, suites) = Keystore::read(section).zip(Suites::read(section))?;
-        Some(Self { switches, truststore, keystore, suites })
+        // A store of the whole process lists all kinds of hosts.
+        Some(Self { switches, truststore, keystore, suites, lists_servers: section.is_set("truststore") })
     }
 
-    /// For a client whose URL says whether it `is_on`. `ssl` must not say otherwise.
+    /// For a client whose URL says whether it `is_on`. `ssl` must not say otherwise. As in Java's HTTPS,
+    /// the name is always checked.
     pub fn by_scheme(mut self, is_on: bool, section: &mut Section<'_>) -> Option<Self> {
         if section.is_set("ssl") && self.switches.ssl != is_on {
             return section.refuse("ssl", "contradicts the URL's scheme");
         }
-        self.switches.ssl = is_on;
+        (self.switches.ssl, self.lists_servers) = (is_on, false);
         Some(self)
     }
 
@@ -94,7 +98,8 @@ impl ClientKeys {
             return Some(Servers { trust: Trust::new(Vec::new()), check: Check::Nothing });
         }
         let (trust, check) = match self.truststore.load(section, environment)? {
-            Loaded::Found(trust) => (trust, Check::HostUnlessListed),
+            Loaded::Found(trust) if self.lists_servers => (trust, Check::HostUnlessListed),
+            Loaded::Found(trust) => (trust, Check::Host),
             Loaded::Elsewhere => (Trust::new(Vec::new()), Check::Host),
             Loaded::Unset => {
                 let roots = rustls_native_certs::load_native_certs().certs;
@@ -140,7 +145,7 @@ impl Connector {
 enum Check {
     Nothing,
     Host,
-    /// Whoever put the very certificate in a trust store has named the server.
+    /// Whoever put the very certificate in this sink's trust store has named the server.
     HostUnlessListed,
     Name(String),
 }

@@ -158,7 +158,8 @@ impl Truststore {
             return Some(Loaded::Unset);
         };
         let trust = named.read().and_then(|store| {
-            ensure!(!store.certificates.is_empty(), "{} holds no certificate", named.path.display());
+            let is_usable = store.certificates.iter().any(|der| super::trust::parse(der).is_ok());
+            ensure!(is_usable, "{} holds no certificate that can be read", named.path.display());
             Ok(Trust::new(store.certificates))
         });
         report(trust, "truststore", section, environment)

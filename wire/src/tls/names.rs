@@ -9,8 +9,8 @@ use x509_parser::extensions::GeneralName;
 
 use super::trust::{Grounds, parse};
 
-/// As in Java's HTTPS, the common name counts if there is no DNS name. It does not under an authority
-/// with name constraints, which do not reach it.
+/// The common name counts if there is no DNS name, and for an address no other address. It does not under
+/// an authority with name constraints, which do not reach it.
 pub(super) fn verify(der: &CertificateDer<'_>, grounds: Grounds, expected: &str) -> Result<()> {
     if let (Ok(certificate), Ok(name)) = (EndEntityCert::try_from(der), ServerName::try_from(expected))
         && certificate.verify_is_valid_for_subject_name(&name).is_ok()
@@ -21,8 +21,12 @@ pub(super) fn verify(der: &CertificateDer<'_>, grounds: Grounds, expected: &str)
     let alternatives =
         certificate.subject_alternative_name()?.map_or(&[][..], |all| &all.value.general_names);
     let mut names: Vec<_> = alternatives.iter().filter_map(show).collect();
+    let overrides_common = |name: &GeneralName<'_>| match name {
+        GeneralName::IPAddress(_) => expected.parse::<IpAddr>().is_ok(),
+        name => matches!(name, GeneralName::DNSName(_)),
+    };
     if grounds != (Grounds::Signed { is_constrained: true })
-        && !alternatives.iter().any(|name| matches!(name, GeneralName::DNSName(_)))
+        && !alternatives.iter().any(overrides_common)
         && let Some(Ok(common)) = certificate.subject.iter_common_name().last().map(|name| name.as_str())
     {
         if covers(common, expected) {
@@ -31,7 +35,7 @@ pub(super) fn verify(der: &CertificateDer<'_>, grounds: Grounds, expected: &str)
         names.push(common.to_owned());
     }
     if names.is_empty() {
-        bail!("the server's certificate names no host; issue one for {expected}, or add it to `truststore`");
+        bail!("the server's certificate names no host; issue one for {expected}");
     }
     bail!(
         "the server's certificate is for {names:?}, not {expected:?}; if it is the right server, set `server-name` to a name of its"

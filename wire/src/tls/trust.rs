@@ -15,6 +15,7 @@ use tokio_rustls::rustls::pki_types::{
 use tokio_rustls::rustls::{CertificateError, DigitallySignedStruct, Error, OtherError};
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
 use x509_parser::prelude::{X509Certificate, X509Version};
+use x509_parser::public_key::PublicKey;
 
 /// The certificates of a trust store.
 #[derive(Debug)]
@@ -96,6 +97,13 @@ impl Trust {
         use webpki::Error::*;
         let has_constraints =
             |der: &[u8]| !parse(der).is_ok_and(|parsed| matches!(parsed.name_constraints(), Ok(None)));
+        // webpki does not look at an intermediate's key usage.
+        let may_sign = |der: &[u8]| {
+            parse(der).is_ok_and(|parsed| {
+                parsed.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
+            })
+        };
+        let intermediates = &Vec::from_iter(intermediates.iter().filter(|der| may_sign(der)).cloned());
         let is_constrained = EndEntityCert::try_from(der).and_then(|leaf| {
             let (all, anchors) = (self.algorithms.all, &self.authorities);
             let path = leaf.verify_for_usage(all, anchors, intermediates, now, usage, None, None)?;
@@ -164,7 +172,14 @@ impl Trust {
 }
 
 fn public_key(der: &[u8]) -> Result<SubjectPublicKeyInfoDer<'_>, Error> {
-    Ok(parse(der).map_err(rejection)?.tbs_certificate.subject_pki.raw.into())
+    let key = parse(der).map_err(rejection)?.tbs_certificate.subject_pki;
+    match key.parsed() {
+        Ok(PublicKey::RSA(rsa)) if rsa.key_size() < 2040 => Err(rejection(anyhow::anyhow!(
+            "the peer's RSA key has {} bits; give it one of 2048 or more",
+            rsa.key_size()
+        ))),
+        _ => Ok(key.raw.into()),
+    }
 }
 
 fn is_signed(

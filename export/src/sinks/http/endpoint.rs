@@ -8,8 +8,22 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 
-/// A header with one of these in its name holds a secret.
-const SECRET_WORDS: [&str; 5] = ["auth", "cookie", "key", "secret", "token"];
+/// A header or parameter with one of these in its name holds a secret.
+const SECRET_WORDS: [&str; 8] = ["auth", "cookie", "credential", "key", "pass", "secret", "sig", "token"];
+
+/// An answer may repeat what it was sent, so any part of the request that is this long may be hidden.
+const MIN_TOKEN_BYTES: usize = 10;
+
+fn names_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
+fn keep_if_token(text: &str) {
+    if text.len() >= MIN_TOKEN_BYTES {
+        keep_secret(text);
+        keep_secret(&percent_decode_str(text).decode_utf8_lossy());
+    }
+}
 
 settings! {
     pub(super) struct RequestKeys {
@@ -28,7 +42,7 @@ pub(super) struct Endpoint {
     pub is_https: bool,
     pub host: String,
     pub port: u16,
-    /// The URL without its credentials and its query, which may hold a token.
+    /// The scheme, host and port. The rest of the URL may hold a token.
     pub shown: String,
     target: Uri,
     headers: HeaderMap,
@@ -72,17 +86,27 @@ impl Endpoint {
             is_https,
             host: host.trim_matches(['[', ']']).to_owned(),
             port,
-            shown: format!("{}://{place}{}", scheme.to_lowercase(), uri.path()),
+            shown: format!("{}://{place}", scheme.to_lowercase()),
             target: uri.path_and_query().ok_or(ESCAPES)?.clone().into(),
             headers: HeaderMap::new(),
         };
         endpoint.set_header("host", place)?;
         endpoint.set_header("user-agent", concat!("flumen/", env!("CARGO_PKG_VERSION")))?;
-        // An answer may repeat what it was sent.
-        uri.query().into_iter().for_each(keep_secret);
+        for pair in uri.query().into_iter().flat_map(|query| query.split('&')) {
+            match pair.split_once('=').unwrap_or(("", pair)) {
+                (name, value) if names_secret(&name.to_lowercase()) => keep_secret(value),
+                (_, value) => keep_if_token(value),
+            }
+        }
+        uri.path()
+            .split('/')
+            .filter(|part| part.contains(|c: char| c.is_ascii_digit()))
+            .for_each(keep_if_token);
         if !credentials.is_empty() {
             let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-            keep_secret(&percent_decode_str(password).decode_utf8_lossy());
+            keep_secret(
+                &percent_decode_str(if password.is_empty() { user } else { password }).decode_utf8_lossy(),
+            );
             let pair: Vec<_> = percent_decode_str(&format!("{user}:{password}")).collect();
             endpoint.set_header("authorization", &format!("Basic {}", BASE64_STANDARD.encode(pair)))?;
         }
@@ -94,9 +118,9 @@ impl Endpoint {
         if [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
             return Err("cannot be set, since it follows from each event");
         }
-        if SECRET_WORDS.iter().any(|word| name.as_str().contains(word)) {
+        if names_secret(name.as_str()) {
             // Without a scheme such as `Bearer`.
-            keep_secret(value.rsplit(' ').next().unwrap_or(value));
+            keep_if_token(value.rsplit(' ').next().unwrap_or(value));
         }
         self.headers.insert(name, HeaderValue::try_from(value).map_err(|_| "has a control character")?);
         Ok(())
@@ -123,9 +147,9 @@ mod tests {
             let Endpoint { host, port, target, shown, .. } = Endpoint::parse(url)?;
             Ok::<_, &str>(format!("{host} {port} {target} {shown}"))
         };
-        assert_eq!(parts("HTTP://a").unwrap(), "a 80 / http://a/");
-        assert_eq!(parts("https://u:p@x@[::1]?q#f").unwrap(), "::1 443 /?q https://[::1]/");
-        assert_eq!(parts("http://a:81/b@c?d").unwrap(), "a 81 /b@c?d http://a:81/b@c");
+        assert_eq!(parts("HTTP://a").unwrap(), "a 80 / http://a");
+        assert_eq!(parts("https://u:p@x@[::1]?q#f").unwrap(), "::1 443 /?q https://[::1]");
+        assert_eq!(parts("http://a:81/b@c?d").unwrap(), "a 81 /b@c?d http://a:81");
         for url in
             ["a:80", "ftp://a", "http://", "http://a:", "http://a:65536", "http://u:p/w@a", "http://a/b c"]
         {

@@ -1,5 +1,8 @@
 //! One request and its answer, on a connection that is kept.
 
+use std::io;
+use std::pin::Pin;
+use std::task::{Context as TaskContext, Poll};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -14,6 +17,7 @@ use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
@@ -79,6 +83,8 @@ impl Client {
         let Endpoint { host, port, .. } = &self.endpoint;
         let stream = TcpStream::connect((host.as_str(), *port)).await?;
         stream.set_nodelay(true)?;
+        let (input, output) = stream.into_split();
+        let stream = tokio::io::join(input, Muffled(output));
         match &self.tls {
             Some(tls) => Connection::over(tls.connect(host, stream).await?).await,
             None => Connection::over(stream).await,
@@ -112,6 +118,28 @@ impl Connection {
         builder.title_case_headers(true).max_buf_size(MAX_BODY_BYTES);
         let (sender, driver) = builder.handshake(TokioIo::new(stream)).await?;
         Ok(Self { sender, driver: tokio::spawn(driver).abort_handle() })
+    }
+}
+
+/// Never fails a write. A server may refuse a large body and close without reading it, and its answer is
+/// lost if the write's error comes first. The reading side sees the same end, after the answer.
+struct Muffled(OwnedWriteHalf);
+
+impl AsyncWrite for Muffled {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut TaskContext<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes).map(|written| Ok(written.unwrap_or(bytes.len())))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut TaskContext<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut TaskContext<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }
 
@@ -149,7 +177,10 @@ impl Answer {
         let (status, headers) = (self.status(), self.response.headers());
         let location = headers.get(header::LOCATION).filter(|_| status.is_redirection());
         let text = match location.map(HeaderValue::to_str) {
-            Some(Ok(to)) => format!("redirects are not followed; if {to} is right, set endpoint to it"),
+            Some(Ok(to)) => {
+                let to = to.split('?').next().unwrap_or(to);
+                format!("redirects are not followed; if {to} is right, set endpoint to it")
+            }
             _ => String::from_utf8_lossy(self.response.body()).into_owned(),
         };
         let text = Printable(Vec::from_iter(text.split_whitespace()).join(" ")).to_string();

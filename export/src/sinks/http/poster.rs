@@ -32,6 +32,9 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// Each burial takes one of a bounded list of entries, so refused events gather for this long.
 const BURIAL_PAUSE: Duration = Duration::from_secs(60);
 
+/// After so many refusals in a row that no key has asked for, the endpoint is more likely at fault than the events.
+const MAX_STREAK: u64 = 100;
+
 pub(super) struct Poster {
     /// Only while there is work, or has just been.
     session: Option<Session>,
@@ -59,6 +62,8 @@ struct Account {
     delivered: OffsetSet,
     /// By status, with the first answer of each.
     refused: BTreeMap<u16, (OffsetSet, String)>,
+    /// Such refusals since the last success. It outlasts a failure.
+    streak: u64,
     /// With the rest that was asked for.
     failure: Option<(anyhow::Error, Option<Duration>)>,
 }
@@ -92,11 +97,18 @@ impl Account {
         };
         let (status, event) = (answer.status().as_u16(), offset..offset + 1);
         match rules.fate(status) {
-            Fate::Delivered => self.delivered.insert(event),
+            Fate::Delivered => {
+                self.delivered.insert(event);
+                self.streak = 0;
+            }
             Fate::Buried => {
                 let (offsets, _) =
                     self.refused.entry(status).or_insert_with(|| (OffsetSet::default(), answer.describe()));
                 offsets.insert(event);
+                self.streak += u64::from(!rules.is_set_for(status));
+                if self.streak > 0 && self.streak.is_multiple_of(MAX_STREAK) {
+                    self.blame_endpoint();
+                }
             }
             Fate::Retried => {
                 let (_, rest) = self.failure.get_or_insert_with(|| (anyhow!(answer.describe()), None));
@@ -104,6 +116,14 @@ impl Account {
             }
         }
         answer.connection
+    }
+
+    /// Fails, so that the refused events go back to the channel.
+    fn blame_endpoint(&mut self) {
+        if let Some((status, (_, answer))) = mem::take(&mut self.refused).pop_first() {
+            let advice = format!("if the events are at fault, set rollback.{status} = false");
+            self.failure.get_or_insert((anyhow!("it refuses every event ({advice}): {answer}"), None));
+        }
     }
 }
 
@@ -213,14 +233,19 @@ impl Sink for Poster {
         channel.deliver(mem::take(&mut self.account.delivered))?;
 
         let has_landed = self.in_flight() == 0;
-        let failure = self.account.failure.take_if(|_| has_landed);
         let is_done = has_landed && self.account.waiting.lengths.is_empty();
+        // Only a success shows that the events before it were at fault.
+        let is_in_doubt = self.account.streak >= MAX_STREAK;
+        if is_in_doubt && is_done && pace != Pace::Busy {
+            self.account.blame_endpoint();
+        }
+        let failure = self.account.failure.take_if(|_| has_landed);
         let is_wanted =
             |(offsets, _): &(OffsetSet, _)| offsets.first().is_some_and(|at| pace.wants_delivered(at));
-        if failure.is_some()
+        let is_due = failure.is_some()
             || self.next_burial.is_none_or(|time| time <= Instant::now())
-            || (is_done || pace == Pace::Stop) && self.account.refused.values().any(is_wanted)
-        {
+            || (is_done || pace == Pace::Stop) && self.account.refused.values().any(is_wanted);
+        if is_due && !is_in_doubt {
             self.bury(channel)?;
         }
         if let Some((error, rest)) = failure {
@@ -242,6 +267,6 @@ impl Sink for Poster {
     }
 
     fn abandon(&mut self) {
-        (self.session, self.account) = (None, Account::default());
+        (self.session, self.account) = (None, Account { streak: self.account.streak, ..Account::default() });
     }
 }

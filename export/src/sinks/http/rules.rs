@@ -51,6 +51,12 @@ impl Rules {
         Some(Self { rollback: rollback?, default_rollback, success: success? })
     }
 
+    /// Whether a key says what becomes of a failure with this status.
+    pub(super) fn is_set_for(&self, status: u16) -> bool {
+        self.default_rollback.is_some()
+            || [status, status / 100].iter().any(|key| self.rollback.contains_key(key))
+    }
+
     pub(super) fn fate(&self, status: u16) -> Fate {
         let class = status / 100;
         let is_success = *self.success.get(&status).or(self.success.get(&class)).unwrap_or(&(class == 2));

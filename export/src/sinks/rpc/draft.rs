@@ -43,6 +43,10 @@ impl Draft {
         self.offsets.clone()
     }
 
+    pub(super) fn len(&self) -> u64 {
+        self.offsets.end - self.offsets.start
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.events.len()
     }

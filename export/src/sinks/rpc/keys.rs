@@ -39,7 +39,7 @@ settings! {
         port: Option<u16> = "port",
         /// In place of those two: names, each of which has a key `hosts.<name>` with `host:port`.
         hosts: Option<Names> = "hosts",
-        /// With `default_failover`, each connection goes to the first of `hosts` that answers. With `default_loadbalance`, to the next, for 5 s.
+        /// With `default_failover`, a connection goes to the first of `hosts` that works. With `default_loadbalance`, to the next, for 5 s.
         client_type: ClientType = "client.type" or "default",
         /// The most events in one call to Flume. It is lowered while Flume refuses that many. Between Flumens it sets nothing.
         batch_size: i64 = "batch-size" or "100",
@@ -114,6 +114,12 @@ fn build(section: &mut Section<'_>, environment: &Environment, is_thrift: bool) 
         );
 
     let hosts = hosts(&settings, section)?;
+    if hosts.len() > 1 && matches!(settings.client_type, ClientType::Default | ClientType::Thrift) {
+        section.note(
+            "hosts",
+            "the others stand in when the first fails; Flume's client of this type uses only the first",
+        );
+    }
     let balances = settings.client_type == ClientType::Balance && hosts.len() > 1;
     let route = Route {
         hosts,
@@ -123,9 +129,9 @@ fn build(section: &mut Section<'_>, environment: &Environment, is_thrift: bool) 
         tls: tls?,
         connect_timeout,
         request_timeout,
+        lifetime: settings.reset_interval.0.or(balances.then_some(BALANCING_PERIOD)),
     };
-    let lifetime = settings.reset_interval.0.or(balances.then_some(BALANCING_PERIOD));
-    Some(Box::new(Rpc::new(Arc::new(route), batch_size, lifetime)))
+    Some(Box::new(Rpc::new(Arc::new(route), batch_size)))
 }
 
 fn hosts(settings: &Settings, section: &mut Section<'_>) -> Option<Vec<Host>> {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::route::{Host, Opened, Route};
+use super::route::{Opened, Route};
 
 /// So many calls to another Flumen may be unanswered. Their bytes are bounded by TCP's window.
 pub(super) const NATIVE_CALLS: usize = 256;
@@ -27,7 +27,8 @@ const IDLE_TIME: Duration = Duration::from_secs(60);
 
 /// What a link has to tell, in this order.
 pub(super) enum News {
-    Opened(Host, Dialect),
+    /// To this of the route's hosts.
+    Opened(usize, Dialect),
     /// To the oldest call that had none. No more follow one that is not [`Answer::Stored`].
     Answered(Answer),
     /// With an error, unless it was idle, [finished](Link::finish) or refused.
@@ -59,7 +60,7 @@ impl Link {
         std::thread::Builder::new().name("link".into()).spawn(move || {
             let work = async {
                 carrier.tell(match route.connect().await {
-                    Ok(opened) => News::Ended(carrier.carry(opened, queued, route.request_timeout).await),
+                    Ok(opened) => News::Ended(carrier.carry(opened, queued, &route).await),
                     Err(error) => News::Unreachable(error),
                 });
             };
@@ -112,8 +113,10 @@ impl Carrier {
         &self,
         Opened { host, dialect, stream }: Opened,
         mut calls: mpsc::UnboundedReceiver<Vec<u8>>,
-        timeout: Duration,
+        route: &Route,
     ) -> io::Result<()> {
+        let (timeout, idle_time) =
+            (route.request_timeout, IDLE_TIME.min(route.lifetime.unwrap_or(IDLE_TIME)));
         self.tell(News::Opened(host, dialect));
         let most = if dialect == Dialect::Native { NATIVE_CALLS } else { 1 };
         let (places, progress_at) = (Semaphore::new(most), Cell::new(Instant::now()));
@@ -121,7 +124,7 @@ impl Carrier {
         let (input, mut output) = tokio::io::split(stream);
 
         let write = async {
-            while let Ok(Some(call)) = tokio::time::timeout(IDLE_TIME, calls.recv()).await {
+            while let Ok(Some(call)) = tokio::time::timeout(idle_time, calls.recv()).await {
                 let place = places.acquire().await.expect("it is never closed");
                 if calls.is_closed() {
                     break;

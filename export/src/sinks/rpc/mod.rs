@@ -26,7 +26,7 @@ use draft::Draft;
 pub(crate) use keys::{AVRO, THRIFT};
 use limit::Limit;
 use link::{Link, NATIVE_CALLS, News};
-use route::{Host, Route};
+use route::Route;
 
 /// Keeps the socket fed while the next call is made.
 const MAX_UNWRITTEN_BYTES: usize = 512 << 10;
@@ -41,7 +41,6 @@ struct Rpc {
     route: Arc<Route>,
     /// Toward Flume, and toward another Flumen.
     limits: [Limit; 2],
-    lifetime: Option<Duration>,
     link: Option<Link>,
     /// Once the link is open.
     session: Option<Session>,
@@ -50,7 +49,8 @@ struct Rpc {
 }
 
 struct Session {
-    host: Host,
+    /// Among the route's.
+    host: usize,
     opened_at: Instant,
     draft: Draft,
     unanswered: VecDeque<Range<u64>>,
@@ -79,9 +79,9 @@ fn bury(offsets: Range<u64>, reason: &str, channel: &mut Channel<'_>) -> Result<
 }
 
 impl Rpc {
-    fn new(route: Arc<Route>, batch_size: u64, lifetime: Option<Duration>) -> Self {
+    fn new(route: Arc<Route>, batch_size: u64) -> Self {
         let limits = [batch_size, u64::MAX].map(Limit::new);
-        Self { route, limits, lifetime, link: None, session: None, has_failed: false }
+        Self { route, limits, link: None, session: None, has_failed: false }
     }
 
     fn connect(&mut self, channel: &Channel<'_>) -> Result<()> {
@@ -110,7 +110,7 @@ impl Rpc {
                     self.limits[usize::from(session.is_native())].stored(offsets.end - offsets.start);
                     stored.insert(offsets);
                     // Only after an answer, so that a slow link gets somewhere.
-                    if self.lifetime.is_some_and(|lifetime| session.opened_at.elapsed() >= lifetime) {
+                    if self.route.lifetime.is_some_and(|lifetime| session.opened_at.elapsed() >= lifetime) {
                         self.link.iter_mut().for_each(Link::finish);
                     }
                 }
@@ -126,7 +126,9 @@ impl Rpc {
             }
             Some(News::Unreachable(error)) => return Err(error),
             Some(ending) => {
-                self.settle(ending, channel)?;
+                let host = self.session.as_ref().map(|session| session.host);
+                self.settle(ending, channel)
+                    .inspect_err(|_| host.into_iter().for_each(|host| self.route.pass_over(host)))?;
                 self.hang_up(channel);
             }
             None => {}
@@ -139,7 +141,7 @@ impl Rpc {
         let session = self.session.as_ref().context("the connection's thread has ended")?;
         // A peer may close a connection that is idle.
         let Some(oldest) = session.unanswered.front().cloned() else { return Ok(()) };
-        let (host, count) = (&session.host, oldest.end - oldest.start);
+        let (host, count) = (&self.route.hosts[session.host], oldest.end - oldest.start);
         let limit = &mut self.limits[usize::from(session.is_native())];
         match ending {
             News::Answered(Answer::Full) => bail!("{host}: its channel is full"),
@@ -193,13 +195,21 @@ impl Sink for Rpc {
         };
         let (series, limit) =
             (draft::series_of(events, channel.log), &self.limits[usize::from(session.is_native())]);
-        loop {
+        while !events.is_empty() {
             events = session.draft.add(events, series, limit.count());
-            if events.is_empty() {
-                return Ok(());
+            if !events.is_empty() || session.draft.len() >= limit.count() {
+                session.send_draft(link, channel)?;
             }
-            session.send_draft(link, channel)?;
         }
+        Ok(())
+    }
+
+    /// No more than one call's, since the answers that are due may change the limit.
+    fn appetite(&self) -> u64 {
+        let room = |session: &Session| {
+            self.limits[usize::from(session.is_native())].count().saturating_sub(session.draft.len())
+        };
+        self.session.as_ref().map_or(0, room).max(1)
     }
 
     fn tend(&mut self, pace: Pace, channel: &mut Channel<'_>) -> Result<Option<Instant>> {
@@ -214,7 +224,7 @@ impl Sink for Rpc {
         self.take_news(Duration::ZERO, channel)?;
         let has_room = self.has_room();
         let Some((link, session)) = self.link.as_mut().zip(self.session.as_mut()) else { return Ok(None) };
-        if !session.draft.offsets().is_empty() && has_room {
+        if session.draft.len() > 0 && has_room {
             match is_dry {
                 true => session.send_draft(link, channel)?,
                 false => return Ok(Some(Instant::now())),

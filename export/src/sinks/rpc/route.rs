@@ -1,5 +1,6 @@
 //! How a sink gets a connection to another agent.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::Ipv6Addr;
@@ -7,14 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use flumen_component::Value;
 use flumen_wire::deflate::Deflated;
 use flumen_wire::rpc::{Dialect, Stream, greet};
 use flumen_wire::tls::Connector;
+use itertools::Itertools;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::timeout;
 
 /// An attempt that gets no answer may be stuck on a link that has come back since. Another is begun beside it
 /// after this many milliseconds. Their spread keeps a fleet out of step.
@@ -57,15 +59,17 @@ impl fmt::Display for Host {
 
 /// What one connection leaves for the next to go by.
 pub(super) struct Order {
-    /// Which host is asked first, if they take turns.
-    turn: Option<AtomicUsize>,
+    balances: bool,
+    /// Which host is asked first.
+    turn: AtomicUsize,
     /// Flume 1.9 has deflate inside TLS, and later versions outside. They are tried in turn.
     deflates_inside: AtomicBool,
 }
 
 impl Order {
     pub(super) fn new(balances: bool) -> Self {
-        Self { turn: balances.then(|| usize::from(fastrand::u16(..)).into()), deflates_inside: false.into() }
+        let first = if balances { fastrand::u16(..).into() } else { 0 };
+        Self { balances, turn: AtomicUsize::new(first), deflates_inside: false.into() }
     }
 }
 
@@ -77,50 +81,54 @@ pub(super) struct Route {
     pub tls: Option<Connector>,
     pub connect_timeout: Duration,
     pub request_timeout: Duration,
+    /// How long a connection is used.
+    pub lifetime: Option<Duration>,
 }
 
 /// A connection whose greeting has been answered.
 pub(super) struct Opened {
-    pub host: Host,
+    /// Among the route's.
+    pub host: usize,
     pub dialect: Dialect,
     pub stream: Box<dyn Stream>,
 }
 
 impl Route {
-    /// Returns the first connection that works. Fails once every host has, or at the time-out.
-    pub(super) async fn connect(self: &Arc<Self>) -> Result<Opened> {
-        let first = self.order.turn.as_ref().map_or(0, |turn| turn.fetch_add(1, Ordering::Relaxed));
-        let mut indexes = (first..).map(|turn| turn % self.hosts.len());
-        let (mut attempts, mut causes) = (JoinSet::new(), Vec::from_iter(self.hosts.iter().map(|_| None)));
-        let deadline = Instant::now() + self.connect_timeout;
-        while Instant::now() < deadline {
-            let Some(index) = indexes.by_ref().take(self.hosts.len()).find(|index| causes[*index].is_none())
-            else {
-                break;
-            };
-            let route = Arc::clone(self);
-            attempts.spawn(async move { (index, route.attempt(&route.hosts[index]).await) });
-            let overlap = Instant::now() + Duration::from_millis(fastrand::u64(OVERLAP_MS));
-            tokio::select! {
-                Some(ended) = attempts.join_next() => match ended? {
-                    (_, Ok(opened)) => return Ok(opened),
-                    (index, Err(error)) => causes[index] = Some(format!("{error:#}")),
-                },
-                () = sleep_until(overlap.min(deadline)) => {}
-            }
-        }
-        let silence = format!("no answer in {:?}", self.connect_timeout);
-        let causes = self.hosts.iter().zip(causes);
-        let causes = causes.map(|(host, cause)| format!("{host}: {}", cause.as_ref().unwrap_or(&silence)));
-        Err(anyhow!("cannot connect to {}", Vec::from_iter(causes).join("; ")))
+    /// Has the next connection begin with another host than this, which answers greetings and fails calls.
+    pub(super) fn pass_over(&self, host: usize) {
+        self.order.turn.store(host + 1, Ordering::Relaxed);
     }
 
-    async fn attempt(&self, host: &Host) -> Result<Opened> {
+    /// Returns the first connection that works. Fails once every host has.
+    pub(super) async fn connect(self: &Arc<Self>) -> Result<Opened> {
+        let first = match self.order.balances {
+            true => self.order.turn.fetch_add(1, Ordering::Relaxed),
+            false => self.order.turn.swap(0, Ordering::Relaxed),
+        };
+        let (mut turns, mut attempts) = ((first..).map(|turn| turn % self.hosts.len()), JoinSet::new());
+        let mut causes = BTreeMap::new();
+        while let Some(host) = turns.by_ref().take(self.hosts.len()).find(|host| !causes.contains_key(host)) {
+            let route = Arc::clone(self);
+            attempts.spawn(async move { (host, timeout(route.connect_timeout, route.attempt(host)).await) });
+            let overlap = Duration::from_millis(fastrand::u64(OVERLAP_MS));
+            let Ok(Some(ended)) = timeout(overlap, attempts.join_next()).await else { continue };
+            let (host, cause) = match ended? {
+                (_, Ok(Ok(opened))) => return Ok(opened),
+                (host, Ok(Err(error))) => (host, format!("{error:#}")),
+                (host, Err(_)) => (host, format!("no answer in {:?}", self.connect_timeout)),
+            };
+            causes.insert(host, format!("{}: {cause}", self.hosts[host]));
+        }
+        bail!("cannot connect to {}", causes.values().join("; "))
+    }
+
+    async fn attempt(&self, index: usize) -> Result<Opened> {
+        let host = &self.hosts[index];
         let socket = TcpStream::connect((&*host.name, host.port)).await?;
         socket.set_nodelay(true)?;
         let deflates_inside = self.order.deflates_inside.load(Ordering::Relaxed);
         match self.open(socket, host, deflates_inside).await {
-            Ok((stream, dialect)) => Ok(Opened { host: host.clone(), dialect, stream }),
+            Ok((stream, dialect)) => Ok(Opened { host: index, dialect, stream }),
             Err(error) if error.kind() == ErrorKind::StorageFull => Err(error.into()),
             Err(error) => {
                 self.order.deflates_inside.store(!deflates_inside, Ordering::Relaxed);

@@ -50,9 +50,9 @@ pub(crate) const THRIFT: Kind<Box<dyn Source>> = Kind {
 fn build(section: &mut Section<'_>, environment: &Environment, dialect: Dialect) -> Option<Box<dyn Source>> {
     refuse_kerberos(section, &["agent-principal", "agent-keytab"]);
     let filter = FilterKeys::read(section).and_then(|keys| keys.filter(section));
-    let tls = ServerKeys::read(section).and_then(|keys| keys.acceptor(section, environment));
     let (host, settings) = Host::read(section).zip(Settings::read(section))?;
-    let address = host.with(Transport::Tcp, "port", vec![settings.port], section)?;
+    let mut address = host.with(Transport::Tcp, "port", vec![settings.port], section)?;
+    let tls = address.secure(section, environment);
     let rules = Arc::new(Rules { dialect, max_bytes: settings.max_request.0, filter: filter?, tls: tls? });
     Some(Connections::source(address, move |stream, shared, closing| {
         exchange::serve(stream, shared, closing, Arc::clone(&rules))
