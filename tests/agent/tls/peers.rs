@@ -48,9 +48,9 @@ fn keytools_stores_open() {
     );
     let jks = "keystore = ./jks\nkeystore-password = pässwörd";
     for trusted in ["trust.jks", "jks", "one.der", "trust.p12\ntruststore-password = secret"] {
-        handshake(&files, jks, &format!("truststore = ./{trusted}")).unwrap();
+        handshake(&files, jks, &format!("server-name = Unknown\ntruststore = ./{trusted}")).unwrap();
     }
-    for store in ["p12", "java8.p12"] {
+    for (store, name) in [("p12", "p12"), ("java8.p12", "old")] {
         let both = format!(
             "keystore = ./{store}\nkeystore-password = secret\ntruststore = ./{store}\ntruststore-password = secret"
         );
