@@ -79,7 +79,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
             if topics.is_some() {
                 section.warn(PATTERN, "takes the place of the list of topics, which is ignored");
             }
-            Subscription::Matching(pattern, section.get(PATTERN)??)
+            Subscription::Matching(Box::new(pattern), section.get(PATTERN)??)
         }
         _ if section.is_set(PATTERN) => return None,
         (None, Some(topics)) if section.is_set(TOPICS) => {

@@ -26,7 +26,7 @@ const IMPATIENT_PERIOD: Duration = Duration::from_millis(500);
 pub(super) enum Subscription {
     Listed(Vec<String>),
     /// With its text.
-    Matching(Pattern, String),
+    Matching(Box<Pattern>, String),
 }
 
 impl Display for Subscription {
