@@ -49,10 +49,7 @@ fn drain(input: &Input, keys: &str) -> Cost {
     let job = Job::tailing(input, &format!("{HDFS_SINK}\nsinks.k.hdfs.fileType = Parquet\n{keys}"));
     let cost = job.drain();
     let letters = job.tool("dead-letters --json").output().unwrap().stdout;
-    assert!(
-        letters.trim_ascii() == b"[]" && visible_bytes(&job.path("out")) > input.lines,
-        "the output is incomplete"
-    );
+    assert!(letters.is_empty() && visible_bytes(&job.path("out")) > input.lines, "the output is incomplete");
     cost
 }
 
