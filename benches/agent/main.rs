@@ -1,7 +1,7 @@
 //! The whole agent, with every sync, beside the limit and whichever peers are installed.
 //!
 //! Name parts to run only those: `tail`, `shapes`, `sustained`, `sources`, `syslog`, `udp`, `requests`,
-//! `hops`, `link`, `outage`, `crowd`, `posting`, `footprint`, `rereading`, `parquet`, `hdfs`, `kafka`.
+//! `hops`, `link`, `outage`, `crowd`, `posting`, `footprint`, `rereading`, `parquet`, `hdfs`, `s3`, `kafka`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -15,6 +15,7 @@ mod peers;
 mod posting;
 mod process;
 mod rereading;
+mod s3;
 mod sockets;
 mod sources;
 mod tiers;
@@ -135,6 +136,7 @@ fn main() {
         ("rereading", &rereading::measure),
         ("parquet", &parquet::measure),
         ("hdfs", &|| hdfs::measure(&usual)),
+        ("s3", &|| s3::measure(&usual)),
         ("kafka", &|| kafka::producers(&usual)),
         ("consumers", &kafka::consumers),
     ];

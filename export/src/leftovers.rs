@@ -12,13 +12,15 @@ use flumen_wal::{Change, Log};
 
 use crate::rolling::{Attempt, Intent, publish};
 use crate::sinks::file_roll::{Tail, require_folder};
-use crate::store::{Root, Store};
+use crate::store::s3::Uploads;
+use crate::store::{Root, Store, concerns_one_path};
 use crate::{Channel, Sink};
 
 /// How long a cluster that no sink names any more is tried, for files that no event depends on.
 const PATIENCE_MS: i64 = 5 * 60 * 1000;
 
 const FAILING_PREFIX: &str = "files/failing/";
+const SWEPT_PREFIX: &str = "files/swept/";
 
 pub(crate) struct Leftovers {
     tails: Vec<Tail>,
@@ -30,7 +32,12 @@ pub(crate) struct Leftovers {
 #[derive(Default)]
 struct Unfinished {
     intents: Vec<Intent>,
-    attempts: Vec<Attempt>,
+    /// Those of the intents, on S3.
+    uploads: Uploads,
+    /// Each with the time of its first sweep, if that has not been the last.
+    attempts: Vec<(Attempt, Option<i64>)>,
+    /// The store as the log describes it, if no sink has it.
+    own_store: Option<Arc<dyn Store>>,
     /// Of a cluster that no sink names. Kept in the log, so that short runs add up.
     failing_since_ms: Option<i64>,
 }
@@ -41,13 +48,19 @@ impl Leftovers {
         let (state, claims) = (log.state(), log.consumer());
         // After a reload it may hold an intent that the log has yet to sync, or never will.
         log.flush()?;
+        #[expect(clippy::mutable_key_type, reason = "a bucket is compared by its address alone")]
         let mut stores = BTreeMap::<Root, Unfinished>::new();
+        let mut uploads: BTreeMap<_, Uploads> = state.under(Intent::UPLOADS_PREFIX)?.into_iter().collect();
         for (_, intent) in state.under::<Intent>(Intent::PREFIX)? {
             claims.reserve(&intent.offsets);
-            stores.entry(intent.root.clone()).or_default().intents.push(intent);
+            let unfinished = stores.entry(intent.root.clone()).or_default();
+            unfinished.uploads.extend(uploads.remove(&intent.uploads_key()).unwrap_or_default());
+            unfinished.intents.push(intent);
         }
+        let swept: BTreeMap<_, i64> = state.under(SWEPT_PREFIX)?.into_iter().collect();
         for (_, attempt) in state.under::<Attempt>(Attempt::PREFIX)? {
-            stores.entry(attempt.root.clone()).or_default().attempts.push(attempt);
+            let swept_ms = swept.get(&swept_key(&attempt)).copied();
+            stores.entry(attempt.root.clone()).or_default().attempts.push((attempt, swept_ms));
         }
         let failing: BTreeMap<_, i64> = state.under(FAILING_PREFIX)?.into_iter().collect();
         for (root, unfinished) in &mut stores {
@@ -86,17 +99,19 @@ impl Leftovers {
     pub(crate) fn settle_files(&mut self, channel: &mut Channel<'_>) -> Result<()> {
         // Each store gets its turn, whichever others are down.
         let settle = |(root, unfinished): (&Root, &mut Unfinished)| {
-            let same = self.configured.iter().find(|(other, _)| other == root);
-            let first = same.map_or_else(|| root.store(channel.disk(), None), |(_, store)| Arc::clone(store));
-            let others: Vec<_> = self
-                .configured
-                .iter()
-                .filter(|(other, _)| other != root && is_same_cluster(root, other))
-                .collect();
-            let outcome = others.iter().fold(unfinished.settle(&*first, channel), |outcome, (_, store)| {
-                outcome.or_else(|_| unfinished.settle(&**store, channel))
+            let (same, others): (Vec<_>, Vec<_>) = (self.configured.iter())
+                .filter(|(other, _)| is_same_cluster(root, other))
+                .partition(|(other, _)| other == root);
+            let is_forsaken = *root != Root::Local && same.is_empty() && others.is_empty();
+            let own = same.is_empty().then(|| {
+                Arc::clone(unfinished.own_store.get_or_insert_with(|| root.store(channel.disk(), None)))
             });
-            let is_forsaken = *root != Root::Local && same.is_none() && others.is_empty();
+            // Sinks on one bucket can have different keys.
+            let same = same.into_iter().take(if root.is_s3() { usize::MAX } else { 1 });
+            let mut stores = own.iter().chain(same.chain(others).map(|(_, store)| store));
+            let mut settle = |store: &Arc<dyn Store>| unfinished.settle(&**store, is_forsaken, channel);
+            let first = settle(stores.next().expect("it has its own, or a sink's"));
+            let outcome = stores.fold(first, |outcome, store| outcome.or_else(|_| settle(store)));
             match outcome {
                 Err(cause) if is_forsaken && unfinished.intents.is_empty() => {
                     unfinished.lose_patience(root, cause, channel)?
@@ -117,17 +132,49 @@ fn failing_key(root: &Root) -> String {
     format!("{FAILING_PREFIX}{root}")
 }
 
+fn swept_key(attempt: &Attempt) -> String {
+    format!("{SWEPT_PREFIX}{}", attempt.pattern())
+}
+
+fn dismissal((attempt, swept_ms): &(Attempt, Option<i64>)) -> Vec<Change> {
+    [attempt.key()].into_iter().chain(swept_ms.map(|_| swept_key(attempt))).map(Change::Delete).collect()
+}
+
 fn is_same_cluster(one: &Root, other: &Root) -> bool {
-    matches!((one, other), (Root::Hdfs(one), Root::Hdfs(other)) if one.is_same_as(other))
+    match (one, other) {
+        (Root::Hdfs(one), Root::Hdfs(other)) => one == other || one.is_same_as(other),
+        (Root::S3(one), Root::S3(other)) => one.is_same_as(other),
+        _ => false,
+    }
 }
 
 impl Unfinished {
-    fn settle(&mut self, store: &dyn Store, channel: &mut Channel<'_>) -> Result<()> {
+    fn settle(&mut self, store: &dyn Store, is_forsaken: bool, channel: &mut Channel<'_>) -> Result<()> {
+        if let Some(s3) = store.as_s3() {
+            self.uploads.iter().for_each(|(path, parts)| s3.adopt(path, parts));
+        }
         let mut outcome = publish(&mut self.intents, store, channel);
-        self.attempts.retain(|attempt| {
-            let swept = attempt
-                .sweep(store, &self.intents)
-                .and_then(|()| channel.record(&[Change::Delete(attempt.key())]));
+        if self.intents.is_empty() {
+            self.uploads.clear();
+        }
+        // S3 may begin an upload for a killed process after the sweep. So a later start sweeps again.
+        let lateness_ms =
+            store.as_s3().filter(|_| !is_forsaken).map(|s3| s3.call_timeout().as_millis() as i64);
+        let mut is_down = false;
+        self.attempts.retain(|entry @ (attempt, swept_ms)| {
+            if is_down {
+                return true;
+            }
+            let now = flumen_host::now_ms();
+            let changes = match (lateness_ms, swept_ms) {
+                (Some(_), None) => vec![Change::put(swept_key(attempt), &now)],
+                (Some(lateness), Some(swept)) if (0..lateness).contains(&(now - swept)) => Vec::new(),
+                _ => dismissal(entry),
+            };
+            let swept =
+                if is_forsaken && swept_ms.is_some() { Ok(()) } else { attempt.sweep(store, &self.intents) };
+            let swept = swept.and_then(|()| channel.record(&changes));
+            is_down = attempt.root.is_s3() && swept.as_ref().is_err_and(|error| !concerns_one_path(error));
             swept.map_err(|error| outcome = Err(error)).is_err()
         });
         outcome
@@ -142,9 +189,8 @@ impl Unfinished {
         if now - *self.failing_since_ms.get_or_insert(now) < PATIENCE_MS {
             return Err(cause);
         }
-        let (changes, patterns): (Vec<_>, Vec<_>) =
-            self.attempts.iter().map(|attempt| (Change::Delete(attempt.key()), attempt.pattern())).unzip();
-        channel.record(&changes)?;
+        let patterns: Vec<_> = self.attempts.iter().map(|(attempt, _)| attempt.pattern()).collect();
+        channel.record(&Vec::from_iter(self.attempts.iter().flat_map(dismissal)))?;
         self.attempts.clear();
         tracing::warn!(
             "{}",

@@ -277,7 +277,7 @@ fn slips_and_a_folder_that_cannot_be_written_are_named() {
         ("export --since 1h", 2, "--to"),
         ("export --since 1h --sink K1", 2, "there is no sink K1, only: k, n"),
         ("export --since 1h --sink n", 2, "writes no files"),
-        ("export --since 1h --to s3://bucket/x", 2, "s3: is not available"),
+        ("export --since 1h --to gs://bucket/x", 2, "gs: is not available"),
         ("export --from 0 --to=", 2, "--to: is empty"),
         ("export --from 11 --to out", 1, "past the end"),
         ("export --from 0 --to file/below", 1, "Not a directory"),

@@ -7,6 +7,7 @@ pub mod kerberos;
 pub mod lines;
 pub mod link;
 pub mod relay;
+pub mod s3;
 pub mod stored;
 pub mod tls;
 pub mod volume;

@@ -1,6 +1,7 @@
 //! One output folder: which events it has, and which it lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
@@ -12,8 +13,9 @@ use super::ledger::Records;
 use super::receipts::Receipts;
 use super::record::Record;
 use crate::format::INDEX_SUFFIX;
-use crate::rolling::{Destination, Ledger};
+use crate::rolling::{Destination, Ledger, Naming};
 use crate::store::or_absent;
+use crate::store::s3::S3;
 
 /// The events of an export that belong in one folder.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -51,6 +53,11 @@ impl Folder {
     ) -> Result<Self> {
         let Destination { root, store, naming, .. } = destination;
         let count = FolderCount { folder: format!("{root}{path}"), ..FolderCount::default() };
+        if let Some(s3) = store.as_s3().filter(|_| !scope.is_dry_run) {
+            // Before the listing: a completion that is still on its way then shows there, or never.
+            let aborted = abort_uploads(path, s3, naming, &Record::stem(records.log, path));
+            aborted.with_context(|| format!("cannot abort the uploads in {}", count.folder))?;
+        }
         let names = or_absent(store.list(path)).with_context(|| format!("cannot list {}", count.folder))?;
         let mut record = Record::read(records.log, root, &**store, path, &names, scope.is_forced)?;
         let (mut exported, mut others) = (BTreeMap::<u64, OffsetSet>::new(), Vec::new());
@@ -62,8 +69,8 @@ impl Folder {
                 Some(parts) => parts
                     .iter()
                     .for_each(|(epoch, offsets)| exported.entry(*epoch).or_default().merge(offsets)),
-                None if record.is_draft(name) || naming.final_of(name).is_some() => {
-                    let stray = format!("{path}/{name}");
+                None if record.is_draft(name) || final_of(name, destination).is_some() => {
+                    let stray = format!("{}/{name}", path.trim_end_matches('/'));
                     if !scope.is_dry_run {
                         store.remove(&stray).with_context(|| format!("cannot remove {root}{stray}"))?;
                     }
@@ -112,6 +119,22 @@ impl Folder {
     }
 }
 
+/// The final name of an export's file that is in use. S3 lists none.
+fn final_of<'a>(name: &'a str, destination: &Destination) -> Option<&'a str> {
+    destination.naming.final_of(name).filter(|_| !destination.root.is_s3())
+}
+
+/// Aborts what killed exports of this log have begun in the folder, in whichever format.
+fn abort_uploads(folder: &str, s3: &S3, naming: &Naming, record_stem: &str) -> io::Result<()> {
+    let local = Naming { tag: naming.tag, ..Naming::with_suffix(String::new()) };
+    let start = format!("{}/", folder.trim_end_matches('/'));
+    s3.abort_uploads(&start, |path| {
+        let name = &path[start.len()..];
+        let in_use = format!("{}{name}{}", local.in_use_prefix, local.in_use_suffix);
+        !name.contains('/') && (path.starts_with(record_stem) || local.final_of(&in_use).is_some())
+    })
+}
+
 fn count_unlike(names: &[String], record: &Record, Destination { naming, format, .. }: &Destination) -> u64 {
     let indexed = names.iter().filter_map(|name| name.strip_suffix(INDEX_SUFFIX));
     let indexed = BTreeSet::from_iter(indexed.map(|file| naming.final_of(file).unwrap_or(file)));
@@ -124,8 +147,8 @@ fn settle_indexes(folder: &str, names: &[String], destination: &Destination) -> 
     let Destination { root, store, naming, .. } = destination;
     let (listed, mut has_changed) = (BTreeSet::from_iter(names.iter().map(String::as_str)), false);
     for (name, file) in names.iter().filter_map(|name| Some((name, name.strip_suffix(INDEX_SUFFIX)?))) {
-        let path = format!("{folder}/{name}");
-        let settled = match naming.final_of(file) {
+        let path = format!("{}/{name}", folder.trim_end_matches('/'));
+        let settled = match final_of(file, destination) {
             Some(target)
                 if listed.contains(target) && !listed.contains(&*format!("{target}{INDEX_SUFFIX}")) =>
             {

@@ -13,6 +13,7 @@ use flumen_wal::{Damage, Error, Events, LogId, OffsetSet, Reader};
 
 use super::folder::Folder;
 use crate::rolling::{Attempt, Intent, Ledger, sync_folders};
+use crate::store::s3::S3;
 use crate::store::{Store, split};
 
 /// A commit writes a record in each of its folders, so files wait this long for others to share it.
@@ -71,6 +72,23 @@ impl Records {
     }
 }
 
+fn rename(file: &Intent, store: &dyn Store) -> Result<()> {
+    let Intent { root, in_use, target, .. } = file;
+    let mut names = [(in_use.clone(), target.clone())].into_iter().chain(file.index_names());
+    names.try_for_each(|(from, to)| {
+        store.rename(&from, &to).with_context(|| format!("cannot rename {root}{from}"))
+    })
+}
+
+/// The indexes go first. The next export can remove one that has no file, and could not make one for a file.
+fn complete(files: &[Intent], s3: &S3) -> Result<()> {
+    let Some(Intent { root, .. }) = files.first() else { return Ok(()) };
+    let indexes: Vec<_> = files.iter().filter_map(Intent::index_names).collect();
+    s3.complete_or_fail(&Vec::from_iter(indexes.iter().map(|(index, _)| &**index)))
+        .and_then(|()| s3.complete_or_fail(&Vec::from_iter(files.iter().map(|file| &*file.target))))
+        .with_context(|| format!("cannot complete an upload to {root}"))
+}
+
 impl Ledger for Records {
     fn announce(&mut self, _: &[&Attempt]) -> Result<()> {
         Ok(())
@@ -97,10 +115,9 @@ impl Ledger for Records {
     }
 
     fn publish(&mut self, intents: &mut Vec<Intent>, store: &dyn Store) -> Result<()> {
-        for file @ Intent { root, in_use, target, .. } in &*intents {
-            for (from, to) in [(in_use.clone(), target.clone())].into_iter().chain(file.index_names()) {
-                store.rename(&from, &to).with_context(|| format!("cannot rename {root}{from}"))?;
-            }
+        match store.as_s3() {
+            Some(s3) => complete(intents, s3)?,
+            None => intents.iter().try_for_each(|file| rename(file, store))?,
         }
         sync_folders(&*intents, store, "exported-name")?;
         self.meter.closed_files.add(std::mem::take(intents).len() as u64);

@@ -68,6 +68,7 @@ impl Backfill {
         disk: Arc<dyn Disk>,
         summary: &Summary,
     ) -> Result<Self> {
+        blueprint.destination = blueprint.destination.fitted();
         blueprint.destination.naming.tag = Some(xxh3_64(summary.id.to_string().as_bytes()) % Naming::TAGS);
         let mut delivered = summary.state.delivered(scope.offsets.clone());
         delivered.subtract(&letters::ever_buried(&summary.state)?);

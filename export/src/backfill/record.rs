@@ -37,6 +37,10 @@ pub(super) struct Draft {
 impl Record {
     pub(super) const PREFIX: &str = "_flumen-";
 
+    pub(super) fn stem(log: LogId, folder: &str) -> String {
+        format!("{}/{}{log}-", folder.trim_end_matches('/'), Self::PREFIX)
+    }
+
     /// Reads the records among the `names` of a folder. One that is damaged is an error, unless `is_lenient`.
     pub(super) fn read(
         log: LogId,
@@ -46,9 +50,8 @@ impl Record {
         names: &[String],
         is_lenient: bool,
     ) -> Result<Self> {
-        let mut record =
-            Self { files: Files::new(), stem: format!("{folder}/{}{log}-", Self::PREFIX), paths: Vec::new() };
-        for path in names.iter().map(|name| format!("{folder}/{name}")) {
+        let mut record = Self { files: Files::new(), stem: Self::stem(log, folder), paths: Vec::new() };
+        for path in names.iter().map(|name| format!("{}/{name}", folder.trim_end_matches('/'))) {
             if path.starts_with(&record.stem) && !path.ends_with(DRAFT_SUFFIX) {
                 let context = || format!("cannot read {root}{path}");
                 match decode(&store.read(&path, MAX_BYTES).with_context(context)?).with_context(context)? {
@@ -71,13 +74,17 @@ impl Record {
         let path = format!("{}{:016x}", self.stem, flumen_host::random());
         let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &postcard::to_stdvec(&self.files)?].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        let mut upload = store.create(&format!("{path}{DRAFT_SUFFIX}"))?;
+        let suffix = if store.as_s3().is_some() { "" } else { DRAFT_SUFFIX };
+        let mut upload = store.create(&format!("{path}{suffix}"))?;
         upload.write_all(&bytes)?;
         Ok((Draft { path }, upload))
     }
 
     pub(super) fn install(&mut self, Draft { path }: Draft, store: &dyn Store) -> Result<()> {
-        store.rename(&format!("{path}{DRAFT_SUFFIX}"), &path)?;
+        match store.as_s3() {
+            Some(s3) => s3.complete_or_fail(&[&path])?,
+            None => store.rename(&format!("{path}{DRAFT_SUFFIX}"), &path)?,
+        }
         store.sync_folder(crate::store::split(&path).0, "record-name")?;
         Ok(std::mem::replace(&mut self.paths, vec![path])
             .iter()

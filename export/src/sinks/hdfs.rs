@@ -5,6 +5,7 @@ use flumen_component::{Environment, Ignored, Kind, Seconds, Section, Zone, join_
 use crate::Sink;
 use crate::format::{Format, FormatKeys, HDFS_KEYS, INDEX_SUFFIX};
 use crate::rolling::{Blueprint, Destination, Naming, Roll, RollingSink};
+use crate::store::s3::{Location, S3_KEYS};
 use crate::store::{CLUSTER_KEYS, Root, locate};
 use crate::template::{Clock, Rounding, Router, Unit};
 
@@ -13,7 +14,7 @@ const MAX_AFFIX_BYTES: usize = 64;
 
 settings! {
     struct Settings {
-        /// The folder, with escapes: `hdfs://host:port/...`, `file:///...`, or a path on Hadoop's `fs.defaultFS`.
+        /// The folder, with escapes: `hdfs://host:port/...`, [`s3a://bucket/...`](s3.md), `file:///...`, or a path on Hadoop's `fs.defaultFS`.
         path: String = "hdfs.path",
         /// The start of each file name, with escapes.
         file_prefix: String = "hdfs.filePrefix" or "FlumeData",
@@ -52,8 +53,8 @@ settings! {
 
 pub(crate) const KIND: Kind<Box<dyn Sink>> = Kind {
     names: &["hdfs", "org.apache.flume.sink.hdfs.HDFSEventSink"],
-    about: "Writes rolling files to HDFS or to a local folder. Each event reaches a final file exactly once.",
-    keys: join_keys![Settings::KEYS, HDFS_KEYS, CLUSTER_KEYS],
+    about: "Writes rolling files to HDFS, to S3 or to a local folder. Each event reaches a final file exactly once.",
+    keys: join_keys![Settings::KEYS, HDFS_KEYS, CLUSTER_KEYS, S3_KEYS],
     ignored: &[
         Ignored::batch_sizes(&["hdfs.batchSize"]),
         Ignored { keys: &["hdfs.minBlockReplicas"], reason: "files roll by the roll keys alone" },
@@ -77,7 +78,8 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         section.refuse::<()>("hdfs.maxOpenFiles", "must be 1 or more");
     }
 
-    settings.explain(section);
+    let in_s3 = Location::of(&settings.path).map(|location| location.without_keys());
+    settings.explain(section, in_s3.is_some());
 
     let (root, store, folder) = locate(&settings.path, section, environment)?;
     let folder = section.check("hdfs.path", root.template(&folder));
@@ -96,21 +98,26 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
     let destination = Destination { store, root, naming, roll: settings.roll(), format: format? };
     let (max_buckets, max_open_files) = (settings.max_open_files, environment.max_open_files);
     Some(Box::new(RollingSink::new(
-        settings.path,
-        Blueprint { router, destination, max_buckets, max_open_files },
+        in_s3.unwrap_or(settings.path),
+        Blueprint { router, destination: destination.fitted(), max_buckets, max_open_files },
     )))
 }
 
 impl Settings {
     /// Points out the defaults that are not Flume's, and the roll limits that make a flood of files.
-    fn explain(&self, section: &mut Section<'_>) {
+    fn explain(&self, section: &mut Section<'_>, is_s3: bool) {
         for (key, here, flume) in [
             ("hdfs.rollSize", "128 MiB", "1 KiB"),
             ("hdfs.rollCount", "no limit", "10 events"),
             ("hdfs.inUsePrefix", "a dot", "nothing"),
         ] {
-            if !section.is_set(key) {
+            if !(section.is_set(key) || is_s3 && key == "hdfs.inUsePrefix") {
                 section.note(key, format_args!("is not set, which means {here} here and {flume} in Flume"));
+            }
+        }
+        for key in ["hdfs.inUsePrefix", "hdfs.inUseSuffix", "hdfs.emptyInUseSuffix"] {
+            if is_s3 && section.is_set(key) {
+                section.note(key, "has no effect: S3 shows no file before it is complete");
             }
         }
         if self.ignores_timestamp_header {

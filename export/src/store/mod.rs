@@ -7,9 +7,11 @@ mod appender;
 mod hdfs;
 mod local;
 mod root;
+pub(crate) mod s3;
 mod uri;
 
 use std::io::{self, ErrorKind, Write};
+use std::time::Duration;
 
 use flumen_host::disk::Purpose;
 
@@ -17,6 +19,8 @@ pub(crate) use appender::Appender;
 pub(crate) use hdfs::keys::{CLUSTER_KEYS, locate};
 pub(crate) use root::Root;
 pub(crate) use uri::split_uri;
+
+const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) trait Store: Send + Sync {
     /// Creates a file, and its folders. Fails if the name is taken.
@@ -28,10 +32,28 @@ pub(crate) trait Store: Send + Sync {
     fn read(&self, path: &str, max_bytes: u64) -> io::Result<Vec<u8>>;
     /// Removes a file, if it is there.
     fn remove(&self, path: &str) -> io::Result<()>;
+    /// Gives up a file that is in use, if it is there.
+    fn discard(&self, path: &str) -> io::Result<()> {
+        self.remove(path)
+    }
     /// The names in a folder.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// Makes the folder's creates, renames and removals durable.
     fn sync_folder(&self, folder: &str, purpose: Purpose) -> io::Result<()>;
+    /// There a file is created under its final name, and completed in place of a rename.
+    fn as_s3(&self) -> Option<&s3::S3> {
+        None
+    }
+}
+
+/// How a rename, or the completion of an upload, came out.
+#[derive(Clone, Copy)]
+pub(crate) enum Fate {
+    Renamed,
+    /// The file was never under its final name, and is gone.
+    Void(&'static str),
+    /// The file is gone. A reader may have taken it from its final name, or a cleaner removed it before.
+    Unconfirmed,
 }
 
 /// A file that is being written. `flush` frees its buffers, and promises nothing.
@@ -43,22 +65,21 @@ pub(crate) trait Upload: Write + Send {
 
 /// Whether other folders of the same store may well work.
 pub(crate) fn concerns_one_path(error: &anyhow::Error) -> bool {
-    use ErrorKind::{
-        AlreadyExists, InvalidFilename, IsADirectory, NotADirectory, PermissionDenied, QuotaExceeded,
-        Unsupported,
-    };
-    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    error.downcast_ref::<io::Error>().is_some_and(|error| is_about_one_path(error.kind()))
+}
+
+fn is_about_one_path(kind: ErrorKind) -> bool {
+    use ErrorKind::*;
     matches!(
         kind,
-        Some(
-            PermissionDenied
-                | QuotaExceeded
-                | NotADirectory
-                | IsADirectory
-                | InvalidFilename
-                | AlreadyExists
-                | Unsupported
-        )
+        PermissionDenied
+            | QuotaExceeded
+            | NotADirectory
+            | IsADirectory
+            | InvalidFilename
+            | AlreadyExists
+            | Unsupported
+            | ResourceBusy
     )
 }
 

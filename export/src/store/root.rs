@@ -8,12 +8,13 @@ use flumen_component::Environment;
 use flumen_host::disk::Disk;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
 use super::hdfs::Hdfs;
 use super::hdfs::cluster::Cluster;
 use super::hdfs::login::Login;
 use super::local::Local;
+use super::s3::{Bucket, Location};
 use super::uri::split_uri;
+use super::{DEFAULT_CALL_TIMEOUT, Store};
 use crate::template::Template;
 
 /// All that is needed to reach a store. It is kept in the log with each unfinished file.
@@ -21,6 +22,7 @@ use crate::template::Template;
 pub(crate) enum Root {
     Local,
     Hdfs(Arc<Cluster>),
+    S3(Arc<Bucket>),
 }
 
 /// Why a URI names no store.
@@ -36,13 +38,27 @@ impl From<String> for Unusable {
     }
 }
 
+impl fmt::Display for Unusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Anywhere(message) | Self::OnThisHost(message)) = self;
+        f.write_str(message)
+    }
+}
+
 impl Root {
     /// Splits a URI into its store and the absolute path there, which keeps its escapes.
     pub(crate) fn split(uri: &str, environment: &Environment) -> Result<(Self, String), String> {
-        Self::split_as(uri, Login::default(), environment)
-            .map_err(|(Unusable::Anywhere(message) | Unusable::OnThisHost(message))| message)
+        let split = match Location::of(uri) {
+            Some(location) => {
+                Bucket::resolve(&location, Default::default(), DEFAULT_CALL_TIMEOUT, environment)
+                    .map(|bucket| (Self::S3(Arc::new(bucket)), location.folder()))
+            }
+            None => Self::split_as(uri, Login::default(), environment),
+        };
+        split.map_err(|cause| cause.to_string())
     }
 
+    /// The same for a URI that is not one of S3.
     pub(super) fn split_as(
         uri: &str,
         login: Login,
@@ -58,7 +74,7 @@ impl Root {
             ("file", _) => {
                 format!("{uri:?} is not an absolute path; write it as file:///folder, with three slashes")
             }
-            _ => format!("the file system {scheme}: is not available; use hdfs:// or file://"),
+            _ => format!("the file system {scheme}: is not available; use hdfs://, s3a:// or file://"),
         };
         Err(message.into())
     }
@@ -68,6 +84,7 @@ impl Root {
         match self {
             Self::Local => Arc::new(Local::new(Arc::clone(disk))),
             Self::Hdfs(cluster) => Arc::new(Hdfs::new(Arc::clone(cluster), call_timeout)),
+            Self::S3(bucket) => bucket.store(disk),
         }
     }
 
@@ -77,9 +94,14 @@ impl Root {
         if !self.allows_colons()
             && (template.has_literal(':') || text.split('/').any(|name| matches!(name, "." | "..")))
         {
-            return Err("HDFS allows no colon in a name, and no name that is . or ..".into());
+            return Err("Hadoop allows no colon in a name, and no name that is . or ..".into());
         }
         Ok(template)
+    }
+
+    /// Whether it has no rename, and so no in-use names.
+    pub(crate) fn is_s3(&self) -> bool {
+        matches!(self, Self::S3(_))
     }
 
     /// Whether a name there may have a colon.
@@ -93,6 +115,7 @@ impl fmt::Display for Root {
         match self {
             Self::Local => f.write_str("file://"),
             Self::Hdfs(cluster) => write!(f, "hdfs://{}", cluster.authority),
+            Self::S3(bucket) => bucket.fmt(f),
         }
     }
 }

@@ -11,6 +11,7 @@ use flumen_component::{Environment, Key, Section, settings};
 use super::cluster::Cluster;
 use super::login::{Keytab, Login};
 use crate::store::root::Unusable;
+use crate::store::s3::{self, Bucket, Location};
 use crate::store::{Root, Store, split_uri};
 
 /// What stands for "no limit" on a call: one that hangs must still end.
@@ -20,7 +21,7 @@ const NEVER_IGNORED: &str = "a security key is never ignored";
 
 settings! {
     struct Settings {
-        /// The deadline of each call to HDFS, in milliseconds. 0: ten minutes.
+        /// The deadline of each call to HDFS, and the longest silence of S3, in milliseconds. 0: ten minutes.
         call_timeout_ms: i64 = "hdfs.callTimeout" or "30000",
         /// The Kerberos principal to log in as. `_HOST` stands for this host's name.
         principal: Option<String> = "hdfs.kerberosPrincipal",
@@ -42,23 +43,34 @@ pub(crate) fn locate(
 ) -> Option<(Root, Arc<dyn Store>, String)> {
     let settings = Settings::read(section)?;
     let login = Login { keytab: settings.keytab(section, environment), user: settings.proxy_user };
-    let (root, folder) = match Root::split_as(uri, login, environment) {
+    let call_timeout = u64::try_from(settings.call_timeout_ms).ok().filter(|ms| *ms > 0);
+    let (call_timeout, location) =
+        (call_timeout.map_or(LONGEST_CALL, Duration::from_millis), Location::of(uri));
+    let split = match &location {
+        Some(location) => {
+            Bucket::resolve(location, s3::own_keys(location.bucket, section), call_timeout, environment)
+                .map(|bucket| (Root::S3(Arc::new(bucket)), location.folder()))
+        }
+        None => Root::split_as(uri, login, environment),
+    };
+    let (root, folder) = match split {
         Ok((root, folder)) => {
             explain(&root, &folder, uri, section);
             (root, folder)
         }
         Err(Unusable::OnThisHost(message)) => {
             report_lack("hdfs.path", &message, section, environment);
-            (Root::Hdfs(Arc::new(Cluster::stand_in())), format!("/{}", split_uri(uri).2))
+            match location {
+                Some(at) => (Root::S3(Arc::new(Bucket::stand_in(at.bucket, &message))), at.folder()),
+                None => (Root::Hdfs(Arc::new(Cluster::stand_in())), format!("/{}", split_uri(uri).2)),
+            }
         }
         Err(Unusable::Anywhere(message)) => {
             section.refuse::<()>("hdfs.path", message);
             (Root::Local, "/".to_owned())
         }
     };
-    let call_timeout =
-        u64::try_from(settings.call_timeout_ms).ok().filter(|ms| *ms > 0).map(Duration::from_millis);
-    let store = root.store(&environment.disk, Some(call_timeout.unwrap_or(LONGEST_CALL)));
+    let store = root.store(&environment.disk, Some(call_timeout));
     Some((root, store, folder))
 }
 
@@ -73,10 +85,18 @@ fn explain(root: &Root, folder: &str, uri: &str, section: &mut Section<'_>) {
             format_args!("is {root}{folder}; a name service would need hdfs-site.xml, and none was found"),
         ),
         Root::Hdfs(_) => {}
-        Root::Local => {
+        Root::Local | Root::S3(_) => {
+            if let Root::S3(bucket) = root
+                && let Some(way) = bucket.describe()
+            {
+                section.note("hdfs.path", format_args!("is at {way}"));
+            }
             for key in ["hdfs.kerberosPrincipal", "hdfs.proxyUser"] {
                 if section.is_set(key) {
-                    section.refuse::<()>(key, format_args!("cannot apply to {uri}, and {NEVER_IGNORED}"));
+                    section.refuse::<()>(
+                        key,
+                        format_args!("cannot apply to {root}{folder}, and {NEVER_IGNORED}"),
+                    );
                 }
             }
         }

@@ -7,7 +7,7 @@ mod error;
 pub(super) mod keys;
 pub(super) mod login;
 mod security;
-mod site;
+pub(super) mod site;
 mod upload;
 
 use std::io;
@@ -17,13 +17,11 @@ use std::time::{Duration, Instant};
 use flumen_host::disk::Purpose;
 use hdfs_native::{Client, HdfsError};
 
-use super::{Store, Upload, or_absent, split};
+use super::{DEFAULT_CALL_TIMEOUT, Store, Upload, or_absent, split};
 use avoided::AvoidedNodes;
 use cluster::Cluster;
 use connection::Connection;
 use upload::HdfsUpload;
-
-const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Hdfs {
     cluster: Arc<Cluster>,

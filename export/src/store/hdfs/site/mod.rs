@@ -6,7 +6,7 @@ mod xml;
 use std::collections::BTreeMap;
 use std::env;
 
-pub(super) use find::find_files;
+pub(crate) use find::find_files;
 
 /// The keys that we or the client read. No other is expanded: the properties that it refers to would
 /// be kept in the log, and may be passwords. A final dot stands for any name service or NameNode.
@@ -53,7 +53,7 @@ const MAX_SUBSTITUTED_BYTES: usize = 4 << 20;
 pub(crate) type Properties = BTreeMap<String, String>;
 
 /// Why the files give no settings.
-pub(super) struct Unreadable {
+pub(crate) struct Unreadable {
     pub message: String,
     /// A file is absent or denied, which it may not be on another host.
     pub lacks_file: bool,
@@ -69,21 +69,12 @@ pub(super) struct Site {
 impl Site {
     /// Reads `files`, of which the later win. References look in `system` first, as in Hadoop.
     pub(super) fn read(files: &[String], system: &Properties) -> Result<Self, Unreadable> {
-        let written = xml::read(files)?;
-        let mut expander =
-            Expander { written: &written, system, used: Properties::new(), room: MAX_SUBSTITUTED_BYTES };
-        let mut settings = Properties::new();
-        for (key, value) in &written {
-            if CLIENT_KEYS.iter().any(|read| key == read || read.ends_with('.') && key.starts_with(read)) {
-                let value = expander.expand(value).ok_or_else(|| Unreadable {
-                    message: format!("references in {} grow beyond 4 MiB at {key}", files.join(" and ")),
-                    lacks_file: false,
-                })?;
-                settings.insert(key.clone(), value.trim().to_owned());
-            }
-        }
+        let is_read = |key: &str| {
+            CLIENT_KEYS.iter().any(|read| key == *read || read.ends_with('.') && key.starts_with(read))
+        };
+        let (mut settings, used_properties) = read_some(files, system, is_read)?;
         settings.retain(|_, value| !value.is_empty());
-        Ok(Self { settings, used_properties: expander.used })
+        Ok(Self { settings, used_properties })
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&str> {
@@ -94,6 +85,26 @@ impl Site {
     pub(super) fn list(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
         self.get(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
     }
+}
+
+/// The settings that are `is_read`, expanded and trimmed, and the system properties that went into them.
+pub(crate) fn read_some(
+    files: &[String],
+    system: &Properties,
+    is_read: impl Fn(&str) -> bool,
+) -> Result<(Properties, Properties), Unreadable> {
+    let written = xml::read(files)?;
+    let mut expander =
+        Expander { written: &written, system, used: Properties::new(), room: MAX_SUBSTITUTED_BYTES };
+    let mut settings = Properties::new();
+    for (key, value) in written.iter().filter(|(key, _)| is_read(key)) {
+        let value = expander.expand(value).ok_or_else(|| Unreadable {
+            message: format!("references in {} grow beyond 4 MiB at {key}", files.join(" and ")),
+            lacks_file: false,
+        })?;
+        settings.insert(key.clone(), value.trim().to_owned());
+    }
+    Ok((settings, expander.used))
 }
 
 struct Expander<'a> {
