@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::kafka_groups::{count_repeats, join_and_die, wait_for_members};
-use crate::kafka_source::{feed, wait_for_commits, while_feeding};
+use crate::kafka_source::{feed, sink, source, wait_for_commits, while_feeding};
 use crate::support::kafka::{Broker, Record};
 use crate::support::lines::{assert_exact, assert_once, kill_often, lines};
 use crate::support::{Site, TAIL, TO_FILE_ROLL, TO_FILES, output_in, wait_until};
@@ -95,6 +95,34 @@ fn a_drain_and_a_reload_take_events_through_the_topic() {
     agent.stop();
     assert_exact(&site.output(), &input);
     assert_eq!(broker.numbers("offsets channel-both channel-both"), [30_000]);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_channel_that_starts_at_the_end_delivers_its_own_first_events() {
+    let broker = Broker::shared();
+    for (topic, key, older) in [
+        ("channel-latest", "readSmallestOffset = false", 10),
+        ("channel-zookeeper", "zookeeperConnect = 127.0.0.1:9", 0),
+    ] {
+        broker.ask(&format!("create {topic} 1"));
+        feed(broker, topic, 0..1, 0..older);
+        let site = Site::new(&[&channel(broker, topic), &format!("channels.c.{key}"), TAIL, TO_FILE_ROLL]);
+        site.append("in/app.log", lines("own", 0..100));
+        site.drain();
+        assert_exact(&site.output(), &lines("own", 0..100));
+    }
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_kafka_sink_behind_the_channel_does_not_send_events_back_to_their_topic() {
+    let broker = Broker::shared();
+    let topics = ["channel-loop-in", "channel-loop", "channel-loop-out"];
+    topics.iter().for_each(|topic| drop(broker.ask(&format!("create {topic} 1"))));
+    feed(broker, topics[0], 0..1, 0..10);
+    Site::new(&[&source(broker, topics[0]), &channel(broker, topics[1]), &sink(broker, topics[2])]).drain();
+    assert_eq!(topics.map(|topic| broker.numbers(&format!("ends {topic}"))), [[10]; 3]);
 }
 
 #[test]

@@ -141,6 +141,35 @@ fn headers_choose_the_topic_partition_and_time_but_never_a_loop() {
 
 #[test]
 #[ignore = "needs java and mvn"]
+fn a_partition_that_was_just_added_takes_events() {
+    let broker = Broker::shared();
+    broker.ask("create sink-grown 1");
+    let by_line = "sources.r.interceptors = i
+                   sources.r.interceptors.i.type = regex_extractor
+                   sources.r.interceptors.i.regex = ^([0-9])
+                   sources.r.interceptors.i.serializers = s
+                   sources.r.interceptors.i.serializers.s.name = p";
+    let site = Site::new(&[
+        TAIL,
+        &crate::kafka_source::sink(broker, "sink-grown"),
+        "sinks.k.partitionIdHeader = p",
+        by_line,
+    ]);
+    site.write("in/app.log", "0 first\n");
+    let agent = site.start();
+    wait_until("the first has come", || broker.numbers("ends sink-grown") == [1]);
+    site.append("in/app.log", "1 too early\n");
+    wait_until("it is refused", || site.run("dead-letters show").stdout.contains("too early"));
+    broker.ask("grow sink-grown 2");
+    wait_until("it has grown", || broker.attempt("ends sink-grown").is_ok_and(|ends| ends == "1 0"));
+    site.append("in/app.log", "1 in time\n");
+    wait_until("the last has come", || broker.numbers("ends sink-grown") == [1, 1]);
+    agent.stop();
+    assert_eq!(letters(&site), ["1 too early".to_owned()].into());
+}
+
+#[test]
+#[ignore = "needs java and mvn"]
 fn a_record_that_is_refused_for_good_is_a_dead_letter_and_its_batch_goes_on() {
     let broker = Broker::shared();
     broker.ask("create sink-strict 1 cleanup.policy=compact max.message.bytes=100000 message.timestamp.after.max.ms=9999");

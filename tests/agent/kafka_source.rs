@@ -32,6 +32,11 @@ pub fn source(broker: &Broker, topic: &str) -> String {
     )
 }
 
+/// The sink `k`, which writes to `topic`.
+pub fn sink(broker: &Broker, topic: &str) -> String {
+    format!("sinks.k.type = kafka\nsinks.k.brokerList = {}\nsinks.k.topic = {topic}", broker.address())
+}
+
 /// Writes numbered lines to each of these partitions, and returns them.
 pub fn feed(broker: &Broker, topic: &str, partitions: Range<i32>, numbers: Range<u64>) -> String {
     let texts: Vec<_> = partitions.map(|partition| (partition, lines(partition, numbers.clone()))).collect();
@@ -201,17 +206,60 @@ fn compaction_leaves_gaps_that_are_no_loss() {
 
 #[test]
 #[ignore = "needs Java and Maven"]
-fn a_kafka_sink_does_not_send_events_back_to_their_topic() {
-    let (broker, site) = site_of("in-loop", 1, &[]);
-    broker.ask("create in-loop-copy 1");
-    let sink = format!(
-        "sinks.k.type = kafka\nsinks.k.brokerList = {}\nsinks.k.topic = in-loop-copy",
-        broker.address()
+fn a_kafka_sink_does_not_send_events_back_to_their_topic_even_hops_later() {
+    let broker = Broker::shared();
+    let topics = ["in-loop", "in-loop-avro", "in-loop-copy", "in-loop-far", "in-loop-chosen"];
+    topics.iter().for_each(|topic| drop(broker.ask(&format!("create {topic} 1"))));
+    let [first, avro, copy, far, chosen] = topics;
+    feed(broker, first, 0..1, 0..10);
+    Site::new(&[&source(broker, first), &sink(broker, avro), "sinks.k.useFlumeEventFormat = true"]).drain();
+    let pass_on = |group: &str, keys: &[&str]| {
+        let own =
+            format!("sources.r.useFlumeEventFormat = true\nsources.r.kafka.consumer.group.id = {group}");
+        Site::new(&[&[&*source(broker, avro), &own], keys].concat()).drain();
+    };
+    pass_on(copy, &[&sink(broker, copy)]);
+
+    let interceptor = format!(
+        "sources.r.interceptors = i
+         sources.r.interceptors.i.type = static
+         sources.r.interceptors.i.preserveExisting = false
+         sources.r.interceptors.i.key = topic
+         sources.r.interceptors.i.value = {chosen}"
     );
-    site.configure(&[&source(broker, "in-loop"), &sink]);
-    feed(broker, "in-loop", 0..1, 0..10);
+    pass_on(chosen, &[&sink(broker, copy), &interceptor]);
+
+    let listening = "sources.r.type = avro\nsources.r.bind = 127.0.0.1\nsources.r.port = 0";
+    let collector = Site::new(&[listening, &sink(broker, far)]);
+    let agent = collector.start();
+    pass_on(
+        far,
+        &[&format!("sinks.k.type = avro\nsinks.k.hostname = 127.0.0.1\nsinks.k.port = {}", agent.port())],
+    );
+    wait_until("it has delivered", || collector.backlog() == Some(0));
+    agent.stop();
+    assert_eq!(topics.map(|topic| broker.numbers(&format!("ends {topic}"))), [[10]; 5]);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_drain_ends_in_topics_whose_partitions_have_the_same_numbers() {
+    let keys = "sources.r.kafka.topics = in-ends,in-ends-2\nsources.r.kafka.consumer.isolation.level = read_committed";
+    let (broker, site) = site_of("in-ends", 1, &[keys]);
+    broker.ask("create in-ends-2 1");
+    for topic in ["in-ends", "in-ends-2"] {
+        broker.produce(topic, [Record::of("aborted")], &["transactional.id=in-ends", "abort"]);
+        wait_until("the marker is written", || broker.numbers(&format!("ends {topic}")) == [2]);
+    }
+    let input = feed(broker, "in-ends-2", 0..1, 0..1000);
     site.drain();
-    assert_eq!(["in-loop", "in-loop-copy"].map(|topic| broker.ask(&format!("ends {topic}"))), ["10", "10"]);
+    assert_exact(&site.output(), &input);
+    // Now neither has a record before its end.
+    for (topic, end) in [("in-ends", 4), ("in-ends-2", 1004)] {
+        broker.produce(topic, [Record::of("aborted")], &["transactional.id=in-ends", "abort"]);
+        wait_until("the marker is written", || broker.numbers(&format!("ends {topic}")) == [end]);
+    }
+    site.drain().assert_says(0, &["delivered 0 events"]);
 }
 
 #[test]
@@ -459,6 +507,17 @@ fn a_broker_that_is_frozen_or_killed_loses_and_repeats_nothing() {
     broker.restart();
     input += &feed(&broker, "logs", 0..1, 60_000..60_010);
     site.drain().assert_says(0, &["logs-0 has lost records from its end"]);
+
+    // The same under a running agent.
+    let (agent, length) = (site.start(), segment.metadata().unwrap().len());
+    input += &feed(&broker, "logs", 0..1, 61_000..61_100);
+    site.wait_for_output(input.len());
+    broker.signal(Signal::KILL);
+    segment.set_len(length).unwrap();
+    broker.restart();
+    input += &feed(&broker, "logs", 0..1, 62_000..62_010);
+    site.wait_for_output(input.len());
+    agent.stop();
 
     // Another cluster has other records at the same offsets.
     let other = Broker::shared();

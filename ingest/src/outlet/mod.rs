@@ -6,6 +6,7 @@ mod repeats;
 mod routing;
 mod selector;
 mod stall;
+mod topics;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -52,6 +53,7 @@ pub struct Outlet {
     turns: HashMap<String, u64>,
     keyless_turn: u64,
     has_stored_company: bool,
+    has_too_many_topics: bool,
     /// How many more series of other agents may be added before they are counted again.
     room_for_series: usize,
 }
@@ -77,6 +79,7 @@ impl Outlet {
             turns: HashMap::new(),
             keyless_turn: 0,
             has_stored_company: false,
+            has_too_many_topics: false,
             room_for_series: 0,
         }
     }

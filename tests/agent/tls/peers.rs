@@ -54,7 +54,12 @@ fn keytools_stores_open() {
         let both = format!(
             "keystore = ./{store}\nkeystore-password = secret\ntruststore = ./{store}\ntruststore-password = secret"
         );
-        handshake(&files, &format!("{both}\nclient-auth = required"), &format!("{both}\nserver-name = {name}")).unwrap();
+        handshake(
+            &files,
+            &format!("{both}\nclient-auth = required"),
+            &format!("{both}\nserver-name = {name}"),
+        )
+        .unwrap();
     }
     for (keys, says) in [
         ("keystore-password = wrong", "the password is wrong"),

@@ -16,6 +16,10 @@ use super::{Brokers, ClientLog, sasl, table, tls};
 const SECURITY_PREFIXES: [&str; 8] =
     ["security.", "ssl.", "sasl.", "https.", "enable.ssl.", "enable.sasl.", "config.providers", "plugin."];
 
+fn is_about_security(name: &str) -> bool {
+    SECURITY_PREFIXES.iter().any(|start| name.to_lowercase().starts_with(start))
+}
+
 /// Which of Kafka's two clients.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -62,6 +66,8 @@ pub struct Client<'a> {
     pub defaults: &'a [(&'a str, &'a str)],
     /// Settings that the component depends on. A user who asks for something else is warned.
     pub fixed: &'a [(&'a str, &'a str)],
+    /// Whether its section has a client of the other role too.
+    pub is_of_channel: bool,
 }
 
 impl Client<'_> {
@@ -95,6 +101,7 @@ impl Client<'_> {
             Translation { section, environment, role, config, unread, asked: Vec::new(), is_sound: true };
         translation.hide_secrets();
         table::translate(&mut translation);
+        translation.refuse_misplaced_security(self.is_of_channel);
         translation.secure();
         translation.fix(self.fixed);
         translation.report_unread();
@@ -179,23 +186,28 @@ impl Translation<'_, '_> {
         }
     }
 
-    /// Flume overlooks the protocol under a shorter prefix, and then sends in the clear.
-    fn refuse_misplaced_protocol(&mut self) {
-        let right = self.key("security.protocol");
-        for key in ["security.protocol", "kafka.security.protocol", &right["kafka.".len()..]] {
-            let given = self.section.get::<String>(key).flatten();
-            if given.is_some_and(|given| !given.eq_ignore_ascii_case("PLAINTEXT"))
-                && !self.section.is_set(&right)
-            {
+    /// Flume overlooks a setting under a shorter prefix or the other role's, and then sends in the clear.
+    fn refuse_misplaced_security(&mut self, is_of_channel: bool) {
+        let roles = if is_of_channel { &[Role::Producer, Role::Consumer][..] } else { &[self.role] };
+        for key in self.section.keys_under("") {
+            let name = ["kafka.", "producer.", "consumer."]
+                .iter()
+                .fold(&*key, |rest, start| rest.strip_prefix(start).unwrap_or(rest));
+            let (right, is_placed) =
+                (self.key(name), roles.iter().any(|role| key.starts_with(role.prefix())));
+            if is_placed || !is_about_security(name) || self.section.is_set(&right) {
+                continue;
+            }
+            let given = self.section.get::<String>(&key).flatten();
+            if given.is_some_and(|given| !given.eq_ignore_ascii_case("PLAINTEXT")) {
                 self.is_sound = false;
                 self.section
-                    .refuse::<()>(key, format_args!("protects nothing under this name; write {right}"));
+                    .refuse::<()>(&key, format_args!("protects nothing under this name; write {right}"));
             }
         }
     }
 
     fn secure(&mut self) {
-        self.refuse_misplaced_protocol();
         let (native, has_tls, has_sasl) = match self.take("security.protocol").unwrap_or(Protocol::Plaintext)
         {
             Protocol::Plaintext => ("plaintext", false, false),
@@ -228,10 +240,8 @@ impl Translation<'_, '_> {
     fn report_unread(&mut self) {
         for name in std::mem::take(&mut self.unread) {
             let hint = nearest(&name, &self.asked);
-            let is_about_security =
-                |name: &str| SECURITY_PREFIXES.iter().any(|start| name.starts_with(start));
             // A misspelt `security.protocol` would leave the connection in the clear.
-            if is_about_security(&name.to_lowercase()) || !nearest(&name, ["security.protocol"]).is_empty() {
+            if is_about_security(&name) || !nearest(&name, ["security.protocol"]).is_empty() {
                 self.refuse::<()>(
                     &name,
                     format_args!("this security setting cannot be honoured; remove it{hint}"),

@@ -17,7 +17,7 @@ pub use log::ClientLog;
 
 use flumen_component::{Section, Value};
 
-/// The key under which a source notes in its logs that it sets `topic` as a header, before the first such
+/// The key under which a source notes in its logs that events come from `topic`, before the first such
 /// event. A sink does not follow a header that names this topic, since the events would come round again.
 ///
 /// It is a mark in the log and no header, so that no destination ever sees it. Its value is a `u64`, of no meaning.

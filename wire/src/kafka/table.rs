@@ -78,7 +78,7 @@ const CONSUMER: &[(&str, Rule)] = &[
     ("default.api.timeout.ms", RETRIED),
     ("fetch.max.bytes", Within(1000, 1_000_000_000)),
     ("fetch.max.wait.ms", Number("fetch.wait.max.ms", 0, 300_000)),
-    ("fetch.min.bytes", Within(0, INT_MAX)),
+    ("fetch.min.bytes", Within(1, 100_000_000)),
     ("group.id", Same),
     ("group.instance.id", Same),
     ("group.protocol", Same),
@@ -132,6 +132,8 @@ pub(super) fn translate(client: &mut Translation<'_, '_>) {
     for (name, rule) in BOTH.iter().chain(own) {
         apply(client, name, rule);
     }
+    backoff(client, "reconnect.backoff.ms", "reconnect.backoff.max.ms");
+    backoff(client, "retry.backoff.ms", "retry.backoff.max.ms");
     match client.role {
         Role::Producer => {
             acknowledgements(client);
@@ -145,6 +147,7 @@ pub(super) fn translate(client: &mut Translation<'_, '_>) {
         }
         Role::Consumer => {
             assignors(client);
+            session(client);
             offset_reset(client);
             // librdkafka refuses to fetch less than it could send.
             client.set("message.max.bytes", number(client, "fetch.max.bytes").min(1_000_000));
@@ -177,7 +180,40 @@ fn apply(client: &mut Translation<'_, '_>, name: &'static str, rule: &Rule) -> O
 
 /// A setting that has a default, or else 0.
 fn number(client: &Translation<'_, '_>, native: &str) -> i64 {
-    client.config.get(native).and_then(|value| i64::parse(value).ok()).unwrap_or_default()
+    number_or(client, native, 0)
+}
+
+fn number_or(client: &Translation<'_, '_>, native: &str, default: i64) -> i64 {
+    client.config.get(native).and_then(|value| i64::parse(value).ok()).unwrap_or(default)
+}
+
+/// librdkafka wants a first pause that is no longer than the longest. The one that is not set gives way.
+fn backoff(client: &mut Translation<'_, '_>, first: &str, longest: &str) {
+    let (first_ms, longest_ms) = (number_or(client, first, 100), number_or(client, longest, 1000));
+    match client.is_set(longest) {
+        _ if first_ms <= longest_ms => {}
+        true => client.set(first, longest_ms),
+        false => client.set(longest, first_ms),
+    }
+}
+
+/// Fits the other times to the session's, which brokers have bounds for.
+fn session(client: &mut Translation<'_, '_>) {
+    const POLL: &str = "max.poll.interval.ms";
+    const HEARTBEAT: &str = "heartbeat.interval.ms";
+    let session_ms = number_or(client, "session.timeout.ms", 45_000);
+    if number_or(client, POLL, 300_000) < session_ms {
+        if client.is_set(POLL) {
+            client.note(
+                POLL,
+                format_args!("{session_ms} is used, since it cannot be under session.timeout.ms"),
+            );
+        }
+        client.set(POLL, session_ms);
+    }
+    if !client.is_set(HEARTBEAT) && session_ms / 3 < 3000 {
+        client.set(HEARTBEAT, (session_ms / 3).max(1));
+    }
 }
 
 fn acknowledgements(client: &mut Translation<'_, '_>) {

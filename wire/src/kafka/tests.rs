@@ -9,11 +9,12 @@ use rdkafka::ClientConfig;
 
 use super::{Brokers, Client, Role, jaas};
 
-const PRODUCER: Client<'_> = Client { role: Role::Producer, defaults: &[], fixed: &[] };
+const PRODUCER: Client<'_> = Client { role: Role::Producer, defaults: &[], fixed: &[], is_of_channel: false };
 const CONSUMER: Client<'_> = Client {
     role: Role::Consumer,
     defaults: &[("group.id", "flume")],
     fixed: &[("enable.auto.commit", "false")],
+    is_of_channel: false,
 };
 
 const SASL: &str = "security.protocol = SASL_PLAINTEXT";
@@ -158,18 +159,56 @@ fn a_setting_with_no_equivalent_warns_and_one_about_security_stops_the_start() {
 }
 
 #[test]
-fn a_protocol_under_too_short_a_prefix_stops_the_start() {
-    for key in ["security.protocol", "kafka.security.protocol", "producer.security.protocol"] {
-        let translate = |section: &mut Section<'_>| drop(PRODUCER.translate(section, &environment()));
-        let problems = with_section("", &format!("{key} = SSL"), translate).1;
-        assert!(problems.contains("error") && problems.contains("write kafka.producer.security.protocol"));
+fn a_security_setting_under_the_wrong_prefix_stops_the_start() {
+    let problems = |client: Client<'_>, lines: &str| {
+        with_section("", lines, |section| drop(client.translate(section, &environment()))).1
+    };
+    for (client, other) in [(PRODUCER, prefix(CONSUMER)), (CONSUMER, prefix(PRODUCER))] {
+        let of_channel = Client { is_of_channel: true, ..client };
+        for name in ["security.protocol", "ssl.truststore.location", "sasl.jaas.config"] {
+            let advice = format!("protects nothing under this name; write {}{name}", prefix(client));
+            for wrong in ["", "kafka.", "producer.", "consumer.", other] {
+                let line = format!("{wrong}{name} = SSL");
+                assert!(problems(client, &line).contains(&format!("error: {wrong}{name}: {advice}")));
+                assert_eq!(problems(of_channel, &line).contains(&advice), wrong != other, "{line}");
+            }
+        }
+        let both = "kafka.producer.security.protocol = SSL\nkafka.consumer.security.protocol = SSL";
+        for harmless in [both, "kafka.security.protocol = PLAINTEXT"] {
+            assert!(!problems(client, harmless).contains("error"), "{harmless}");
+        }
+    }
+}
+
+#[test]
+fn no_number_clashes_with_a_default() {
+    let both = "connections.max.idle.ms metadata.max.age.ms reconnect.backoff.ms reconnect.backoff.max.ms
+        request.timeout.ms retry.backoff.ms retry.backoff.max.ms socket.connection.setup.timeout.ms";
+    let producer =
+        "batch.size buffer.memory linger.ms max.in.flight.requests.per.connection max.request.size";
+    let consumer = "fetch.max.bytes fetch.max.wait.ms fetch.min.bytes heartbeat.interval.ms
+        max.partition.fetch.bytes max.poll.interval.ms session.timeout.ms";
+    for (client, own) in [(PRODUCER, producer), (CONSUMER, consumer)] {
+        for name in both.split_whitespace().chain(own.split_whitespace()) {
+            for value in [0, 5000, i32::MAX] {
+                assert_eq!(read(client, &format!("{name} = {value}")).1, "", "{name} = {value}");
+            }
+        }
+    }
+    for (line, expected) in [
+        ("retry.backoff.ms = 3000", ("retry.backoff.max.ms", "3000")),
+        ("reconnect.backoff.max.ms = 20", ("reconnect.backoff.ms", "20")),
+        ("max.poll.interval.ms = 30000", ("max.poll.interval.ms", "45000")),
+        ("session.timeout.ms = 6000", ("heartbeat.interval.ms", "2000")),
+    ] {
+        assert_has(&read(CONSUMER, line).0.unwrap(), &[expected]);
     }
 }
 
 #[test]
 fn what_librdkafka_refuses_as_a_whole_is_found_without_a_broker() {
-    let (config, problems) = read(CONSUMER, "session.timeout.ms = 60000\nmax.poll.interval.ms = 1000");
-    assert!(config.is_none() && problems.contains("max.poll.interval.ms"), "{problems}");
+    let (config, problems) = read(CONSUMER, "session.timeout.ms = 60000\ngroup.protocol = consumer");
+    assert!(config.is_none() && problems.contains("group.protocol"), "{problems}");
 }
 
 #[test]

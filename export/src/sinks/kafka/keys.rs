@@ -57,7 +57,7 @@ pub fn kafka_channel_sink(
     is_flume_event: bool,
 ) -> Option<Box<dyn Sink>> {
     let rules = Rules { topic: Template::literal(topic), is_flume_event, ..Rules::default() };
-    assemble(section, environment, brokers, topic, rules, "all")
+    assemble(section, environment, brokers, topic, rules, None)
 }
 
 fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn Sink>> {
@@ -77,7 +77,7 @@ fn build(section: &mut Section<'_>, environment: &Environment) -> Option<Box<dyn
         headers: settings.headers.0.into_iter().collect(),
         ..Rules::default()
     };
-    let sink = assemble(section, environment, &brokers, &topic, rules, acks.unwrap_or("all"));
+    let sink = assemble(section, environment, &brokers, &topic, rules, Some(acks.unwrap_or("all")));
     template.and(acks).and(sink)
 }
 
@@ -102,16 +102,17 @@ fn old_acks(section: &mut Section<'_>) -> Option<&'static str> {
     }
 }
 
+/// `sinks_acks` is `None` for a channel, which has no `requiredAcks`.
 fn assemble(
     section: &mut Section<'_>,
     environment: &Environment,
     brokers: &Brokers,
     topic: &str,
     rules: Rules,
-    acks: &str,
+    sinks_acks: Option<&str>,
 ) -> Option<Box<dyn Sink>> {
     let defaults = [
-        ("acks", acks),
+        ("acks", sinks_acks.unwrap_or("all")),
         // Five requests of this size must fit into `request.timeout.ms` on a slow link.
         ("batch.size", "262144"),
         // Records are tried for ever, so that the broker can tell a repeat by its sequence number.
@@ -120,7 +121,8 @@ fn assemble(
         ("topic.metadata.propagation.max.ms", "2000"),
     ];
     let config =
-        Client { role: Role::Producer, defaults: &defaults, fixed: &[] }.read(section, environment, brokers);
+        Client { role: Role::Producer, defaults: &defaults, fixed: &[], is_of_channel: sinks_acks.is_none() }
+            .read(section, environment, brokers);
     let Partitioning { default, header } = Partitioning::read(section)?;
     let default_partition = match default {
         Some(number @ (..0 | 0x8000_0000..)) => {

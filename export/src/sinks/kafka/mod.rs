@@ -85,7 +85,7 @@ impl Kafka {
             match recorder.record(event) {
                 Ok(record) if held.blocked.holds_back(record.topic, offset) => {}
                 Ok(record) => {
-                    if let Some(failure) = producer.send(&record, offset, channel.sink_name())? {
+                    if let Some(failure) = producer.send(&record, offset, channel)? {
                         held.fail(offset, record.topic, record.is_topic_chosen, failure);
                     }
                 }

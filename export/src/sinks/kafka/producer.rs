@@ -20,6 +20,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ProducerContext
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::record::Record;
+use crate::Channel;
 
 /// What librdkafka and we keep for a record, beside its bytes.
 const OVERHEAD_BYTES: usize = 256;
@@ -34,6 +35,10 @@ const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
 /// A client ends at once, unless it is looking up a host's name.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+/// How often a topic's partitions are counted at the most, and how long a broker may take over that.
+const COUNTING_PERIOD: Duration = Duration::from_millis(100);
+const COUNTING_TIME: Duration = Duration::from_secs(2);
 
 /// Why a record was not stored.
 pub(super) enum Failure {
@@ -65,6 +70,7 @@ struct Client {
     topics: Vec<String>,
     topic_numbers: HashMap<String, usize>,
     last_topic: usize,
+    counts: HashMap<String, Count>,
     /// It takes no more, and is replaced once it has answered for all.
     is_retiring: bool,
     /// The bytes of the records whose batches were too large.
@@ -75,6 +81,14 @@ struct Client {
     /// The oldest record's offset, and since when it is that.
     oldest: Option<(u64, Instant)>,
     trouble: Option<String>,
+}
+
+/// A broker's word on a topic.
+struct Count {
+    partitions: usize,
+    /// The end of the log when it was asked. A later event may be meant for a later partition.
+    holds_before: u64,
+    at: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -121,27 +135,36 @@ impl Producer {
         &mut self,
         record: &Record<'_>,
         offset: u64,
-        sink_name: &str,
+        channel: &Channel<'_>,
     ) -> Result<Option<Failure>> {
         let client = match &mut self.client {
             Some(client) => client,
             none => {
                 self.config.set("batch.size", self.batch_bytes.to_string());
-                none.insert(Client::new(&self.config, sink_name)?)
+                none.insert(Client::new(&self.config, channel.sink_name())?)
             }
         };
-        let Err(code) = client.send(record, offset) else { return Ok(None) };
+        let mut sent = client.send(record, offset);
+        // That is by librdkafka's own count, which can be minutes old.
+        if let (Err(Code::UnknownPartition), Some(partition)) = (sent, record.partition) {
+            match client.count_partitions(record.topic, offset, channel) {
+                Ok(count) if count > partition as usize => sent = client.send(record, offset),
+                Ok(_) => {
+                    let cause = format!("topic {} has no partition {partition}", record.topic);
+                    let fail = if record.is_partition_chosen { Failure::Refused } else { Failure::Blocked };
+                    return Ok(Some(fail(cause)));
+                }
+                Err(code) => sent = Err(code),
+            }
+        }
+        let Err(code) = sent else { return Ok(None) };
         client.check()?;
-        Ok(Some(match (code, record.partition) {
-            (Code::MessageSizeTooLarge, _) => {
+        Ok(Some(match code {
+            Code::MessageSizeTooLarge => {
                 let limit = self.config.get("message.max.bytes").unwrap_or_default();
                 Failure::Refused(format!(
                     "a record is over the {limit} bytes of kafka.producer.max.request.size"
                 ))
-            }
-            (Code::UnknownPartition, Some(partition)) => {
-                let cause = format!("topic {} has no partition {partition}", record.topic);
-                if record.is_partition_chosen { Failure::Refused(cause) } else { Failure::Blocked(cause) }
             }
             _ => judge(code, record.topic),
         }))
@@ -255,6 +278,7 @@ impl Client {
             topics: Vec::new(),
             topic_numbers: HashMap::new(),
             last_topic: 0,
+            counts: HashMap::new(),
             is_retiring: false,
             oversize_bytes: 0,
             active_at: Instant::now(),
@@ -292,6 +316,26 @@ impl Client {
         }
         self.flying_bytes += bytes + OVERHEAD_BYTES;
         Ok(())
+    }
+
+    /// How many partitions a topic had at some time after the event at `offset` came. librdkafka learns it too.
+    fn count_partitions(&mut self, topic: &str, offset: u64, channel: &Channel<'_>) -> Result<usize, Code> {
+        match self.counts.get(topic) {
+            Some(count) if offset < count.holds_before => return Ok(count.partitions),
+            // The answer then serves all that came meanwhile, so this does not bound the rate of events.
+            Some(count) => flumen_host::thread::sleep(COUNTING_PERIOD.saturating_sub(count.at.elapsed())),
+            None => {}
+        }
+        let holds_before = channel.log.offsets().end;
+        let metadata = self.native.client().fetch_metadata(Some(topic), COUNTING_TIME);
+        let metadata = metadata.map_err(|error| code_of(&error))?;
+        let found = metadata.topics().first().ok_or(Code::UnknownTopic)?;
+        if let Some(error) = found.error() {
+            return Err(error.into());
+        }
+        let partitions = found.partitions().len();
+        self.counts.insert(topic.to_owned(), Count { partitions, holds_before, at: Instant::now() });
+        Ok(partitions)
     }
 
     fn land(&mut self, place: usize) -> Flight {

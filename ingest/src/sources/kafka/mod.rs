@@ -7,6 +7,7 @@
 //! - librdkafka is told where to fetch from, every time. It keeps no offset that matters.
 
 mod custody;
+mod ends;
 mod member;
 mod native;
 mod opening;
@@ -149,6 +150,8 @@ struct Kafka {
     fallback: Fallback,
     decoder: Decoder,
     is_channel: bool,
+    /// For a channel: when it first started with this topic and group.
+    since_ms: Option<i64>,
 }
 
 impl Kafka {
@@ -163,7 +166,12 @@ impl Kafka {
         let group = or_old(section, GROUP, "groupId")?.unwrap_or_else(|| "flume".to_owned());
         let defaults = [("group.id", &*group), ("topic.metadata.refresh.interval.ms", "30000")];
         let fixed = [("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")];
-        let client = Client { role: Role::Consumer, defaults: &defaults, fixed: &fixed };
+        let client = Client {
+            role: Role::Consumer,
+            defaults: &defaults,
+            fixed: &fixed,
+            is_of_channel: channel.is_some(),
+        };
         let mut config = client.read(section, environment, brokers)?;
 
         let migrates = section.get("migrateZookeeperOffsets")?.unwrap_or(true);
@@ -185,7 +193,16 @@ impl Kafka {
             config.set("fetch.wait.max.ms", MAX_FETCH_WAIT_MS.to_string());
         }
         let (brokers, is_channel) = (brokers.clone(), channel.is_some());
-        Some(Box::new(Self { config, brokers, group, subscription, fallback, decoder, is_channel }))
+        Some(Box::new(Self {
+            config,
+            brokers,
+            group,
+            subscription,
+            fallback,
+            decoder,
+            is_channel,
+            since_ms: None,
+        }))
     }
 }
 
@@ -195,7 +212,14 @@ impl Source for Kafka {
     }
 
     fn start(&mut self, outlet: &mut Outlet) -> Result<()> {
-        if self.is_channel { custody::review(self, outlet) } else { Ok(()) }
+        if !self.is_channel {
+            return Ok(());
+        }
+        // Durable before the channel's writer starts, whose records must not count as older than the reader.
+        let key = format!("kafka-since/{}/{}/{}", outlet.source_name(), self.subscription, self.group);
+        self.since_ms = Some(outlet.position(&key, flumen_host::now_ms() as u64)? as i64);
+        outlet.flush()?;
+        custody::review(self, outlet)
     }
 
     fn run(&mut self, mut outlet: Outlet, until: Until) -> Result<()> {

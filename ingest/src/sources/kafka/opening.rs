@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Context, Result};
 use flumen_component::Printable;
-use flumen_wire::kafka::source_topic_key;
 use rdkafka::Offset;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -34,8 +33,8 @@ pub(super) struct Open {
 
 impl Open {
     pub(super) fn mark(&self, writer: u64) -> Option<(&Partition, Mark)> {
-        let Position { topic_id, run, .. } = self.position;
-        self.safe.map(|offset| (&self.partition, Mark { offset, topic_id, run, writer }))
+        let Position { topic_id, run, times, .. } = self.position;
+        self.safe.map(|offset| (&self.partition, Mark { offset, topic_id, run, writer, times }))
     }
 }
 
@@ -129,7 +128,7 @@ impl Outset {
     }
 }
 
-/// Assigned partitions that are not open. One that went backwards has the position to begin a run at.
+/// Assigned partitions that are not open. One that went backwards has the position that it went to.
 pub(super) type Waiting = BTreeMap<Partition, Option<Position>>;
 
 pub(super) struct Opening<'a> {
@@ -161,6 +160,10 @@ impl Opening<'_> {
         }
         let lows = self.member.offsets(&partitions, Offset::Beginning)?;
         let highs = self.member.offsets(&partitions, Offset::End)?;
+        let firsts_since = match self.source.since_ms.filter(|_| commits.contains(&Committed::Nothing)) {
+            Some(since_ms) => self.member.offsets(&partitions, Offset::Offset(since_ms))?,
+            None => vec![None; partitions.len()],
+        };
 
         let (mut opened, mut starts) = (Vec::new(), Vec::new());
         for (index, &partition) in partitions.iter().enumerate() {
@@ -169,10 +172,11 @@ impl Opening<'_> {
             let (topic_id, stored) =
                 (layout.topics[&partition.topic].id, self.positions.closed.get(partition).copied());
             let is_new = self.outset.lacks(partition, topic_id);
-            let facts = Facts { topic_id, low, high, is_new, stored, committed: commits[index] };
-            let went_back = waiting[partition].filter(|position| position.topic_id == topic_id);
-            let start =
-                went_back.map_or_else(|| facts.start(self.source.fallback), |to| Start::Begin(to.next));
+            let old_end = firsts_since[index].map_or(high, |first| first.min(high));
+            let went_back = waiting[partition].filter(|to| to.topic_id == topic_id).map(|to| to.next);
+            let facts =
+                Facts { topic_id, low, high, old_end, went_back, is_new, stored, committed: commits[index] };
+            let start = facts.start(self.source.fallback);
             let open = self.prepare(partition, &facts, start)?;
             // Before the commit, after which there would be no sign of it.
             self.report(&open, &facts, start);
@@ -195,21 +199,19 @@ impl Opening<'_> {
             }
         }
         self.outlet.update(&updates)?;
-        for name in names.iter().filter(|_| self.source.decoder.topic_header.is_some()) {
-            self.outlet.position(&source_topic_key(name), 0)?;
-        }
+        names.iter().try_for_each(|name| self.outlet.mark_topic(name))?;
         Ok(opened)
     }
 
     fn prepare(&self, partition: &Partition, facts: &Facts, start: Start) -> Result<Open> {
-        let new_run = |offset| Position::new_run(facts.topic_id, offset);
+        let new_run = |offset| facts.new_run(offset);
         let position = match start {
             Start::Resume(position) => position,
             Start::Join(mark) => Position { run: mark.run, ..new_run(mark.offset) },
             Start::Honour(offset) | Start::Begin(offset) => new_run(offset),
             Start::AfterGap(_) => new_run(facts.low),
             Start::Retrace(time_ms) => {
-                let found = self.member.offsets(&[partition], Offset::Offset(time_ms.max(0)))?[0];
+                let found = self.member.offsets(&[partition], Offset::Offset(time_ms))?[0];
                 new_run(found.unwrap_or(facts.high))
             }
             Start::Refuse(reason) => {

@@ -14,6 +14,7 @@ use rdkafka::{Message, Offset};
 
 use super::Kafka;
 use super::custody::{Custody, HANDOVER};
+use super::ends::Ends;
 use super::member::{Change, Member, PATIENCE};
 use super::opening::{Open, Opening, Outset, Positions, Waiting};
 use super::start::Position;
@@ -77,8 +78,7 @@ pub(super) struct Reader<'a> {
     is_paused: bool,
     /// Whether the client has to be told anew what to fetch. No record is taken until then.
     must_refetch: bool,
-    /// In a drain: how many of the partitions being fetched have not reported their end.
-    unfinished: usize,
+    ends: Ends,
     malformed: Counter,
 }
 
@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
             gathered: None,
             is_paused: false,
             must_refetch: false,
-            unfinished: 0,
+            ends: Ends::default(),
             malformed: Counter::default(),
         };
         if let (Subscription::Matching(_, text), true) = (&source.subscription, layout.topics.is_empty()) {
@@ -210,7 +210,8 @@ impl<'a> Reader<'a> {
             return self.reopen(index, went_back);
         }
         let time_ms = record.timestamp().to_millis();
-        (position.next, position.time_ms) = (offset + 1, time_ms.unwrap_or_default());
+        position.next = offset + 1;
+        position.times.note(time_ms);
         if !self.source.decoder.push(record, time_ms, batch)
             && let Some(total) = self.malformed.add_until_doubled(1)
         {
@@ -226,6 +227,11 @@ impl<'a> Reader<'a> {
     /// Sends what is gathered. If there is no room, it is dropped and will be fetched again.
     fn send(&mut self) -> Result<()> {
         let Some(Gathered { index, batch, position, .. }) = self.gathered.take() else { return Ok(()) };
+        if self.source.decoder.is_avro {
+            // The shared headers are our own.
+            self.outlet
+                .mark_origins(&batch.without_shared_headers(), self.source.decoder.topic_header.as_deref())?;
+        }
         let began = Instant::now();
         while !self.has_room() && began.elapsed() < ROOM_PATIENCE && self.outlet.rest(ROOM_POLL) {}
         let sent = match self.has_room() {
@@ -277,9 +283,10 @@ impl<'a> Reader<'a> {
         }
         if mem::take(&mut self.must_refetch) {
             self.open.iter_mut().for_each(|open| open.has_spoken = false);
-            let wanted = || self.open.iter().filter(|open| !self.is_paused && self.wants(open));
-            self.member.fetch(wanted().map(|open| (&open.partition, open.position.next))).map_err(broken)?;
-            self.unfinished = wanted().count();
+            let wanted = self.open.iter().filter(|open| !self.is_paused && self.wants(open));
+            let mut wanted: Vec<_> = wanted.map(|open| (&open.partition, open.position.next)).collect();
+            self.ends.choose(&mut wanted);
+            self.member.fetch(wanted.into_iter()).map_err(broken)?;
         }
         Ok(())
     }
@@ -288,13 +295,14 @@ impl<'a> Reader<'a> {
         use RDKafkaErrorCode::*;
         let cause = self.member.log().cause().unwrap_or_else(|| error.to_string());
         match error {
-            // The event does not say of which topic, so all must have ended.
-            KafkaError::PartitionEOF(_) if !self.must_refetch && self.unfinished > 0 => {
-                self.unfinished -= 1;
-                if self.unfinished == 0 {
+            KafkaError::PartitionEOF(number) if !self.must_refetch => {
+                if let Some(ended) = self.ends.hear(number) {
                     self.pass_markers()?;
-                    self.open.iter_mut().for_each(|open| open.end = open.end.min(open.position.next));
+                    for open in self.open.iter_mut().filter(|open| open.partition == ended) {
+                        open.end = open.end.min(open.position.next);
+                    }
                 }
+                self.must_refetch |= self.ends.is_round_over();
             }
             KafkaError::PartitionEOF(_) => {}
             KafkaError::MessageConsumptionFatal(_) | KafkaError::MessageConsumption(Fatal) => {
@@ -416,7 +424,7 @@ impl<'a> Reader<'a> {
         self.send()?;
         self.close(|open| open.partition == partition);
         if let Some(Position { next, .. }) = went_back {
-            self.warn(format_args!("{partition} has gone back to offset {next}, and is read from there"));
+            self.warn(format_args!("{partition} has gone back to offset {next}"));
         }
         self.waiting.insert(partition, went_back);
         Ok(())

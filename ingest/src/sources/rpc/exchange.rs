@@ -217,8 +217,13 @@ impl Exchange<'_> {
             (Some(why), _) => return refuse(why.clone()),
             _ if !has_room => Err(Error::Full),
             _ if batch.is_empty() => Ok(Vec::new()),
-            (_, Some(stamp)) => self.shared.outlet.borrow_mut().send_once(&batch, stamp),
-            (_, None) => self.shared.outlet.borrow_mut().send(&batch),
+            (_, stamp) => {
+                let outlet = &mut *self.shared.outlet.borrow_mut();
+                outlet.mark_origins(&batch, None).and_then(|()| match stamp {
+                    Some(stamp) => outlet.send_once(&batch, stamp),
+                    None => outlet.send(&batch),
+                })
+            }
         };
         match sent {
             Ok(acks) => Ok((Answer::Stored, acks)),
