@@ -117,7 +117,9 @@ impl AvroDatum {
     ) -> Result<(), String> {
         let Some(file) = self.file.as_mut().filter(|file| file.store.is_none()) else { return Ok(()) };
         let (own, named) = (root.to_string(), format!("hdfs://{}", split_uri(&file.url).1));
-        if *root == Root::Local || ![&*own, own.trim_end_matches(":8020"), "hdfs://"].contains(&&*named) {
+        if !own.starts_with("hdfs://")
+            || ![&*own, own.trim_end_matches(":8020"), "hdfs://"].contains(&&*named)
+        {
             return Err(format!("{:?} is not on {own}, where the sink writes; use a local copy", file.url));
         }
         file.store = Some(Arc::clone(store));

@@ -31,6 +31,10 @@ use route::Route;
 /// Keeps the socket fed while the next call is made.
 const MAX_UNWRITTEN_BYTES: usize = 512 << 10;
 
+/// While answers are due, a call that is not full waits this long after the one before. So the busier a
+/// collector is, the fewer and larger the calls that a fleet makes.
+const GATHERING_TIME: Duration = Duration::from_millis(50);
+
 /// At a stop, calls that are on their way have this long to be answered.
 const LAST_WAIT: Duration = Duration::from_secs(4);
 
@@ -52,6 +56,7 @@ struct Session {
     /// Among the route's.
     host: usize,
     opened_at: Instant,
+    sent_at: Instant,
     draft: Draft,
     unanswered: VecDeque<Range<u64>>,
 }
@@ -70,6 +75,7 @@ impl Session {
         }
         link.send(self.draft.seal(channel.log.undelivered().start)?);
         self.unanswered.push_back(offsets);
+        self.sent_at = Instant::now();
         Ok(())
     }
 }
@@ -120,8 +126,8 @@ impl Rpc {
         channel.deliver(stored)?;
         match last {
             Some(News::Opened(host, dialect)) => {
-                let (draft, unanswered) = (Draft::new(dialect)?, VecDeque::new());
-                self.session = Some(Session { host, opened_at: Instant::now(), draft, unanswered });
+                let (draft, unanswered, now) = (Draft::new(dialect)?, VecDeque::new(), Instant::now());
+                self.session = Some(Session { host, opened_at: now, sent_at: now, draft, unanswered });
                 self.has_failed = false;
             }
             Some(News::Unreachable(error)) => return Err(error),
@@ -224,13 +230,15 @@ impl Sink for Rpc {
         self.take_news(Duration::ZERO, channel)?;
         let has_room = self.has_room();
         let Some((link, session)) = self.link.as_mut().zip(self.session.as_mut()) else { return Ok(None) };
-        if session.draft.len() > 0 && has_room {
-            match is_dry {
-                true => session.send_draft(link, channel)?,
-                false => return Ok(Some(Instant::now())),
-            }
+        if session.draft.len() == 0 || !has_room {
+            return Ok(None);
         }
-        Ok(None)
+        let due =
+            if session.unanswered.is_empty() { Instant::now() } else { session.sent_at + GATHERING_TIME };
+        match is_dry && due <= Instant::now() {
+            true => session.send_draft(link, channel).map(|()| None),
+            false => Ok(Some(due)),
+        }
     }
 
     fn has_room(&self) -> bool {
