@@ -337,7 +337,7 @@ fn many_compressed_buckets_stay_within_the_memory_target() {
     enqueue_interleaved(&site, 64, 15_000);
     let agent = site.start();
     wait_until("all are written", || data_files(&site).len() == 64);
-    assert!(agent.peak_mib() < 64, "{} MiB", agent.peak_mib());
+    assert!(agent.peak_data_mib() < 52, "{} MiB, beside its code", agent.peak_data_mib());
 }
 
 #[test]

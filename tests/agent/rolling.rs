@@ -130,7 +130,7 @@ fn five_thousand_live_buckets_stay_within_the_memory_target() {
     let input = enqueue_interleaved(&site, 5000, 40);
     let agent = site.start();
     wait_until("all are delivered", || site.backlog() == Some(0));
-    assert!(agent.peak_mib() < 64, "{} MiB", agent.peak_mib());
+    assert!(agent.peak_data_mib() < 52, "{} MiB, beside its code", agent.peak_data_mib());
     assert_eq!(site.out_files().len(), 5000);
     assert_exact(&site.output(), &input);
 }
