@@ -32,8 +32,7 @@ pub(crate) fn load(
     problems: &mut Vec<Problem>,
 ) -> Result<(), Invalid> {
     let bytes = read(file).map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
-    let parse = if keeps_empty { properties::parse_with_empty_values } else { parse };
-    parse(&bytes, file, entries, problems);
+    properties::parse_with(&bytes, file, keeps_empty, entries, problems);
     Ok(())
 }
 

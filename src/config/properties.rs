@@ -9,13 +9,14 @@ use super::{Entries, problem, trim};
 
 /// Adds a file's entries to `entries`. A later value wins, and an empty one unsets its key.
 pub fn parse(bytes: &[u8], file: &Path, entries: &mut Entries, problems: &mut Vec<Problem>) {
-    parse_with_empty_values(bytes, file, entries, problems);
-    entries.retain(|_, entry| !entry.value.is_empty());
+    parse_with(bytes, file, false, entries, problems);
 }
 
-pub(super) fn parse_with_empty_values(
+/// The same, but an empty value stays if it `keeps_empty` ones.
+pub(super) fn parse_with(
     bytes: &[u8],
     file: &Path,
+    keeps_empty: bool,
     entries: &mut Entries,
     problems: &mut Vec<Problem>,
 ) {
@@ -57,7 +58,7 @@ pub(super) fn parse_with_empty_values(
             report(Severity::Error, "this line is not UTF-8; save the file as UTF-8".into());
         }
         let (key, value) = (unescape(raw_key, &mut report), unescape(raw_value, &mut report));
-        if trim(&value).is_empty() && !logical.contains(['.', '=']) {
+        if trim(&value).is_empty() && !raw_key.contains('.') && !keeps_empty {
             report(
                 Severity::Warning,
                 "this line sets nothing, and is ignored; a comment begins with #".into(),
@@ -66,6 +67,7 @@ pub(super) fn parse_with_empty_values(
         entry.value = trim(&value).to_owned();
         entries.insert(trim(&key).to_owned(), entry);
     }
+    entries.retain(|_, entry| keeps_empty || !entry.value.is_empty());
 }
 
 /// The key ends at the first `=`, `:` or blank that is not escaped.
