@@ -43,7 +43,7 @@ pub fn consumers() {
 }
 
 fn measure(compare: impl Fn(&Broker, &str, &str)) {
-    if ["java", "mvn"].iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
+    if !crate::peers::has_java() {
         return println!("Kafka: not measured, since it needs java and mvn.\n");
     }
     let mut command = script("broker");
